@@ -1,0 +1,1 @@
+"""An image classification service that keeps learning while it serves."""

@@ -1,0 +1,1 @@
+"""The ELM maths, images to pixels, CNN runtimes and the bundle."""

@@ -1,0 +1,1 @@
+"""HTTP routes, batching, the learner, the stores and the teaching page."""

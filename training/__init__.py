@@ -1,0 +1,1 @@
+"""Data sets, CNNs, self-training, head fitting, export, evaluation and recipes."""
