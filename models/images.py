@@ -1,0 +1,114 @@
+"""Image files to the pixels that a CNN takes. Training and serving both come through here."""
+
+import io
+from importlib.util import find_spec
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from models.colour import to_grey_or_rgb, to_srgb
+from models.errors import MissingExtraError, TooLargeError, UserError
+from models.preprocessing import Preprocessing
+
+MAX_PIXELS = 120_000_000
+
+# Raster formats only: some of Pillow's other readers, such as EPS, start programs.
+FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF"]
+IMAGE_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp", "tif", "tiff"),
+        *("ppm", "pgm", "pbm", "pnm", "avif", "heic", "heif", "hif"),
+    )
+)
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow's own guard only warns at first; ours refuses.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
+    """The first frame, upright, in sRGB, cropped and resized: uint8 (size, size, 3)."""
+    try:
+        with _open(data) as image:
+            extent = _load(image, preprocessing)
+            small = _fit(to_grey_or_rgb(image), extent, preprocessing)
+            small = to_srgb(small, image.info.get("icc_profile"))
+            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large() from error
+    except Exception as error:  # Pillow's readers raise many kinds on damaged files.
+        raise UserError(
+            f"The image is damaged or cut off ({error}): send the whole file, or save it again."
+        ) from error
+    return np.asarray(small if turn is None else small.transpose(turn))
+
+
+def fit_array(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """What `decode` gives, for pixels (H, W) or (H, W, 1 to 4) that are already in memory."""
+    image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return np.asarray(to_srgb(_fit(to_grey_or_rgb(image), image.size, preprocessing), None))
+
+
+def _open(data: bytes) -> Image.Image:
+    """Reads the header only."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        if data[4:8] != b"ftyp" or data[8:12] not in HEIF_BRANDS:
+            raise UserError(
+                "This is not an image that can be read: send a JPEG, PNG, WebP, AVIF, GIF, BMP, "
+                "TIFF or HEIC file."
+            ) from None
+        if not find_spec("pillow_heif"):
+            raise MissingExtraError("A HEIC image", "heic") from None
+        from pillow_heif import HeifImageFile
+
+        image = HeifImageFile(io.BytesIO(data))
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large()
+    return image
+
+
+def _load(image: Image.Image, preprocessing: Preprocessing) -> tuple[float, float]:
+    """Decodes, a JPEG at as little as an eighth of its size. Returns the picture's extent."""
+    side = round(preprocessing.size / preprocessing.crop_fraction)
+    drafted = image.draft(None, (side, side))
+    image.load()
+    return drafted[1][2:] if drafted else image.size
+
+
+def _fit(
+    image: Image.Image, extent: tuple[float, float], preprocessing: Preprocessing
+) -> Image.Image:
+    """One resize that also crops. The crop is centred, so the image may be turned afterwards."""
+    width, height = extent
+    kept = extent if preprocessing.squash else (min(extent), min(extent))
+    left, top = (
+        (whole - part * preprocessing.crop_fraction) / 2
+        for whole, part in zip(extent, kept, strict=True)
+    )
+    return image.resize(
+        (preprocessing.size, preprocessing.size),
+        Image.Resampling[preprocessing.interpolation.upper()],
+        box=(left, top, width - left, height - top),
+        reducing_gap=3,
+    )
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError(
+        f"The image has more than {MAX_PIXELS // 10**6} million pixels: send a smaller copy."
+    )

@@ -1,0 +1,27 @@
+"""How an image becomes a CNN's input. It travels in the bundle, with the weights."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, FiniteFloat
+
+MAX_SIZE = 2048
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+PerChannel = Field(min_length=1, max_length=3)
+
+
+class Preprocessing(BaseModel, frozen=True, extra="forbid"):
+    """The decoder crops and resizes; `mean` and `std` (of pixels in 0..1) are in the CNN's graph."""
+
+    size: int = Field(224, ge=1, le=MAX_SIZE)
+    # The side of the centre square that is kept, as a share of the image's shorter side.
+    crop_fraction: float = Field(1.0, gt=0, le=1)
+    # Squeeze the image's own shape into the square, for networks that were trained so.
+    squash: bool = False
+    interpolation: Interpolation = "bicubic"
+    mean: Annotated[tuple[FiniteFloat, ...], PerChannel] = (0.485, 0.456, 0.406)
+    std: Annotated[tuple[Annotated[FiniteFloat, Field(gt=0)], ...], PerChannel] = (
+        0.229,
+        0.224,
+        0.225,
+    )

@@ -1,0 +1,126 @@
+"""Runs a backbone: pixels in, features and logits out."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from models.backbone import ONNX_FILE, Backbone, BackboneSpec
+from models.errors import UserError
+
+# Read when ONNX Runtime is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# Pixels in one pass. A CPU is fastest while the activations fit its cache, and its memory then
+# stays the same however many images a request holds.
+PASS_PIXELS = {"cpu": 224 * 224, "cuda": 64 * 224 * 224}
+
+Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+class Outputs(NamedTuple):
+    features: np.ndarray
+    logits: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Thread-safe. With `threads=1`, each calling thread computes on its own core."""
+
+    spec: BackboneSpec
+    device: str
+    forward: Forward
+
+    @property
+    def precision(self) -> str:
+        return self.spec.precision
+
+    def run(self, pixels: np.ndarray) -> Outputs:
+        spec = self.spec
+        step = spec.fixed_batch or max(1, PASS_PIXELS[self.device] // spec.preprocessing.size**2)
+        features = np.empty((len(pixels), spec.features), np.float32)
+        logits = np.empty((len(pixels), len(spec.classes)), np.float32)
+        for start in range(0, len(pixels), step):
+            part = np.ascontiguousarray(pixels[start : start + step])
+            count = len(part)
+            if spec.fixed_batch:
+                part = np.resize(part, (step, *part.shape[1:]))
+            for whole, output in zip((features, logits), self.forward(part), strict=False):
+                whole[start : start + count] = output[:count]
+        return Outputs(features, logits if spec.classes else None)
+
+
+def load_runtime(backbone: Backbone, device: str = "cpu", threads: int = 1) -> Runtime:
+    load = _load_onnx if backbone.spec.file == ONNX_FILE else _load_torchscript
+    return Runtime(backbone.spec, device, load(backbone.path, device, threads))
+
+
+def onnx_session(model: Path | bytes, device: str = "cpu", threads: int = 1) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Idle threads would otherwise spin on the cores that decoding and BLAS need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, x86 sums uint8 × int8 pairs in 16 bits, which overflows. On such a CPU this
+    # picks the kernels that cannot.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device == "cuda":
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            raise _no_cuda("this ONNX Runtime is the CPU build", "install the 'gpu' extra")
+        onnxruntime.preload_dlls()
+        providers.insert(0, ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"}))
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers)
+    except Exception as error:  # Its errors share no narrower base.
+        raise _unreadable("ONNX Runtime", error) from error
+    # Without a GPU it quietly gives a CPU session.
+    if device == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
+        raise _no_cuda("ONNX Runtime found no usable GPU", "check the NVIDIA driver")
+    return session
+
+
+def torchscript_module(path: Path, device: str = "cpu") -> Any:
+    import torch
+
+    if device == "cuda" and not torch.cuda.is_available():
+        raise _no_cuda("PyTorch found no usable GPU", "check the NVIDIA driver")
+    try:
+        return torch.jit.load(path, map_location=device).eval()
+    except RuntimeError as error:
+        raise _unreadable("TorchScript", error) from error
+
+
+def _load_onnx(path: Path, device: str, threads: int) -> Forward:
+    session = onnx_session(path, device, threads)
+    name = session.get_inputs()[0].name
+    return lambda pixels: session.run(None, {name: pixels})
+
+
+def _load_torchscript(path: Path, device: str, threads: int) -> Forward:
+    import torch
+
+    module = torchscript_module(path, device)
+    torch.set_num_threads(threads)
+
+    def forward(pixels: np.ndarray) -> list[np.ndarray]:
+        # The optimising executor would stall on every new batch size to compile for it.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            outputs = module(torch.tensor(pixels, device=device))
+        return [output.cpu().numpy() for output in outputs]
+
+    return forward
+
+
+def _no_cuda(cause: str, cure: str) -> UserError:
+    return UserError(f"CUDA was asked for, but {cause}: {cure}, or use --device cpu.")
+
+
+def _unreadable(library: str, error: Exception) -> UserError:
+    reason = str(error).strip().partition("\n")[0]
+    return UserError(f"{library} cannot load the network ({reason}): export or copy it again.")
