@@ -1,0 +1,149 @@
+"""Turns what callers have (paths, bytes, PIL images, arrays, tensors) into JSON values."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pybase64
+from PIL import Image, ImageOps
+
+CHANNELS = (1, 3, 4)
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+MAX_BITMAP_PIXELS = 512 * 512
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__array__")
+
+
+def to_array(value: Any) -> np.ndarray:
+    if is_tensor(value):
+        # NumPy has no bfloat16.
+        value = (value.float() if value.is_floating_point() else value).numpy(force=True)
+    return np.asarray(value)
+
+
+def holds_features(value: Any) -> bool:
+    """A bare matrix of floats is rows of features, as in scikit-learn."""
+    return getattr(value, "ndim", 0) in (1, 2) and to_array(value[:1]).dtype.kind == "f"
+
+
+def list_images(images: Any) -> list[Any]:
+    """One image or many, as a list."""
+    if isinstance(images, str | bytes | bytearray | memoryview | os.PathLike | Image.Image):
+        return [images]
+    if isinstance(images, io.IOBase):
+        return [images]
+    dimensions = getattr(images, "ndim", 0)
+    if dimensions == 2 or (dimensions == 3 and images.shape[2] in CHANNELS):
+        return [images]
+    if dimensions == 3 and images.shape[0] in CHANNELS:
+        if is_tensor(images) or images.shape[0] == 1:
+            return [images]
+        raise ValueError(
+            f"An array of shape {images.shape} may be one colour image or several grey ones: "
+            "pass [array] for one, or list(array) for several."
+        )
+    return list(images)
+
+
+def list_rows(rows: Any) -> np.ndarray:
+    """One vector or many, as a float32 matrix."""
+    if not is_array(rows):
+        rows = [to_array(row) if is_tensor(row) else row for row in rows]
+    with np.errstate(over="ignore"):  # encode_row names the row
+        matrix = np.ascontiguousarray(to_array(rows), dtype=np.float32)
+    if matrix.ndim > 2:
+        raise ValueError(f"Vectors must be one row or a matrix of rows, not {matrix.shape}.")
+    return np.atleast_2d(matrix) if matrix.size else matrix
+
+
+def list_values(values: Any, count: int, name: str) -> list[Any]:
+    """One plain label or weight for each item; a single one stands for all."""
+    values = plain(values)
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values] * count
+    values = [plain(value) for value in values]
+    if len(values) != count:
+        raise ValueError(f"There are {len(values)} {name} for {count} items: give one for each.")
+    return values
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(plain(name)): plain(share) for name, share in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def encode_value(value: Any) -> bytes:
+    # orjson would write NaN as null, which as a label means "unlabeled".
+    if isinstance(value, float) and not np.isfinite(value):
+        raise ValueError(f"{value} is no label or weight; None marks an unlabeled item.")
+    return orjson.dumps(value)
+
+
+def encode_row(row: np.ndarray) -> bytes:
+    text = orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY)
+    if b"n" in text:  # null, which orjson writes for NaN and infinity
+        raise ValueError("The vector holds NaN, infinity or a number too large for float32.")
+    return text
+
+
+def encode_image(image: Any) -> bytes:
+    return b'"%b"' % pybase64.b64encode(image_bytes(image))
+
+
+def image_bytes(image: Any) -> bytes | bytearray | memoryview:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return Path(image).read_bytes()
+    if isinstance(image, Image.Image):
+        return lossless(ImageOps.exif_transpose(image))
+    if hasattr(image, "read"):
+        return image.read()
+    if is_array(image):
+        return lossless(picture(to_array(image)))
+    raise ValueError(
+        f"A {type(image).__name__} is no image: give a path, bytes, a PIL image, an array or a "
+        "tensor, or pass vectors as features=."
+    )
+
+
+def picture(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] not in CHANNELS:
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if array.ndim != 2 and not (array.ndim == 3 and array.shape[2] in CHANNELS):
+        raise ValueError("An image array must be (H, W), (H, W, C) or (C, H, W), with C 1, 3 or 4.")
+    if array.dtype == np.uint8 or (array.dtype == np.uint16 and array.ndim == 2):
+        return Image.fromarray(array)
+    scale = 255 if array.dtype.kind in "fb" else 1
+    scaled = np.rint(array * scale)
+    if not (scaled.min() >= 0 and scaled.max() <= 255):
+        raise ValueError(
+            "Pixels must be integers from 0 to 255 or floats from 0 to 1. "
+            "Do not normalise them: the server does."
+        )
+    return Image.fromarray(scaled.astype(np.uint8))
+
+
+def lossless(image: Image.Image) -> memoryview:
+    file = io.BytesIO()
+    small = image.width * image.height <= MAX_BITMAP_PIXELS
+    if small and image.mode in ("L", "RGB") and not image.info:
+        image.save(file, "BMP")  # a copy, where PNG would cost as much as a small CNN
+    elif image.mode in PNG_MODES:
+        image.save(file, "PNG", compress_level=1)
+    else:
+        image.save(file, "TIFF")
+    return file.getbuffer()
