@@ -11,7 +11,7 @@ PerChannel = Field(min_length=1, max_length=3)
 
 
 class Preprocessing(BaseModel, frozen=True, extra="forbid"):
-    """The decoder crops and resizes; `mean` and `std` (of pixels in 0..1) are in the CNN's graph."""
+    """The decoder crops and resizes; the CNN file applies `mean` and `std` to pixels in 0..1."""
 
     size: int = Field(224, ge=1, le=MAX_SIZE)
     # The side of the centre square that is kept, as a share of the image's shorter side.

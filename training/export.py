@@ -1,0 +1,108 @@
+"""A PyTorch network to a backbone file, checked against PyTorch."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from models.augment import DEFAULT_AUGMENTATION, Augmentation
+from models.backbone import ONNX_FILE, TORCHSCRIPT_FILE, Backbone, BackboneSpec
+from models.errors import UserError
+from models.preprocessing import Preprocessing
+from models.runtime import load_runtime
+from models.threads import available_cores
+from training.graphs import OPSET, save_graph
+from training.probes import probe_images
+
+# The largest difference from PyTorch, as a share of the largest output.
+TOLERANCE = 1e-3
+
+
+class OnPixels(nn.Module):
+    """Gives a network the interface of a backbone file (see `models.backbone`)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, outputs: int) -> None:
+        super().__init__()
+        self.network = network
+        self.outputs = outputs
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(-1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(-1, 1, 1))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        images = (pixels.permute(0, 3, 1, 2).contiguous().float() - self.mean) / self.std
+        return tuple(self.network(images))[: self.outputs]
+
+
+def export_network(
+    module: nn.Module,
+    folder: Path,
+    *,
+    name: str,
+    preprocessing: Preprocessing,
+    augmentation: Augmentation = DEFAULT_AUGMENTATION,
+    classes: Sequence[str] = (),
+    format: Literal["onnx", "torchscript"] = "onnx",
+    fixed_batch: int | None = None,
+) -> Backbone:
+    """`module` maps normalised NCHW images to (features, logits), and is left as it is."""
+    on_cpu = copy.deepcopy(module).cpu().float()
+    network = OnPixels(on_cpu, preprocessing, outputs=2 if classes else 1).eval()
+    network.requires_grad_(False)
+    pixels = torch.from_numpy(probe_images(fixed_batch or 3, preprocessing.size))
+    try:
+        expected = network(pixels)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"'{name}' does not take images of {preprocessing.size} px: give another --size."
+        ) from error
+    spec = BackboneSpec(
+        name=name,
+        file=ONNX_FILE if format == "onnx" else TORCHSCRIPT_FILE,
+        preprocessing=preprocessing,
+        augmentation=augmentation,
+        features=expected[0].shape[1],
+        classes=tuple(classes),
+        fixed_batch=fixed_batch,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    backbone = Backbone(spec, folder / spec.file)
+    # Traced at another batch size than the check's, which so catches a size that was baked in.
+    example = pixels[: fixed_batch or 2]
+    with warnings.catch_warnings(action="ignore"):
+        (_write_onnx if format == "onnx" else _write_torchscript)(network, example, backbone.path)
+        actual = load_runtime(backbone, threads=available_cores()).run(pixels.numpy())
+    for ours, theirs in zip(actual, expected, strict=False):
+        if not np.abs(ours - theirs.numpy()).max() <= TOLERANCE * float(theirs.abs().max()):
+            raise UserError(
+                f"The exported '{name}' does not give PyTorch's results: check that its weights "
+                "are finite, or export it in the other format."
+            )
+    return backbone
+
+
+def _write_onnx(network: OnPixels, example: Tensor, path: Path) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    program = torch.onnx.export(
+        network,
+        (example,),
+        input_names=["pixels"],
+        output_names=["features", "logits"][: network.outputs],
+        dynamic_shapes=({0: "n"},),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    save_graph(program.model_proto, path)
+
+
+def _write_torchscript(network: OnPixels, example: Tensor, path: Path) -> None:
+    torch.jit.save(torch.jit.trace(network, example, check_trace=False), path)
