@@ -26,7 +26,7 @@ class FusedNetwork(nn.Module):
         if earlier:
             # Stages differ in scale a hundredfold, so each gets unit length and an equal say.
             pooled = earlier[0].mean((2, 3)).relu()
-            features = torch.cat([normalize(pooled), normalize(features)], 1)
+            features = torch.cat([normalize(features), normalize(pooled)], 1)
         return features, self.network.forward_head(last)
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from models.backbone import Backbone
 
+DEFAULT_BACKBONE = "convnext_tiny.fb_in22k_ft_in1k"
+
 
 def prepare_backbone(
     name_or_file: str | Path,
