@@ -28,7 +28,7 @@ class Transport:
         self._retries = retries
         self._http = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {},
+            headers={b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
             # Loading the certificate store takes longer than a prediction, and plain HTTP, with
             # no redirect followed, never uses it.
