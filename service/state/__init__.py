@@ -1,0 +1,1 @@
+"""What has been learned online: a snapshot and a log in a store, mirrored by every replica."""

@@ -1,0 +1,66 @@
+"""One version of what has been learned, and how a log entry leads to the next."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from models.bundle import Bundle
+from models.errors import ConflictError
+from models.head import Head
+from models.lesson import Lesson
+from models.rectifier import Rectifier
+from models.tuning import Tuning
+from service.state.history import Change, History, Record, Target
+from service.state.protocol import Tip
+
+
+@dataclass(frozen=True)
+class State:
+    head: Head | None
+    rectifier: Rectifier
+    history: History = History()  # noqa: RUF009 - immutable
+
+    @property
+    def tip(self) -> Tip:
+        return self.history.tip
+
+    @property
+    def version(self) -> int:
+        return self.history.tip.version
+
+    def model(self, target: Target) -> Any:
+        if target == "rectifier":
+            return self.rectifier
+        if self.head is None:
+            raise ConflictError(
+                "This bundle has only a rectifier: send logits, or serve a bundle with a head."
+            )
+        return self.head
+
+    def after(self, change: Change, payload: bytes) -> "State":
+        """The only way to a new version, for its writer as for every other replica."""
+        model = self.model(change.target)
+        match change.kind:
+            case "teach":
+                model = model.learn(Lesson.from_bytes(payload))
+            case "undo":
+                tuning = None if change.tuning is None else Tuning.model_validate(change.tuning)
+                model = model.unlearn(Lesson.from_bytes(payload), tuning)
+            case "rename":
+                model = model.rename(*change.classes)
+            case "retire":
+                model = model.retire(*change.classes)
+        history = self.history.extended(Record(change, len(payload), model.accuracy))
+        return replace(self, history=history, **{change.target: model})
+
+    def solved(self) -> "State":
+        head = None if self.head is None else self.head.solved()
+        return State(head, self.rectifier.solved(), self.history)
+
+    def as_bundle(self, parent: Bundle) -> Bundle:
+        return Bundle(
+            head=self.head,
+            rectifier=self.rectifier,
+            backbone=parent.backbone,
+            parent=parent.id,
+            parent_version=self.version,
+        )
