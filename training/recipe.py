@@ -25,7 +25,6 @@ class Section(BaseModel):
 
 class NetworkSettings(Section):
     name: str | None = None  # None: the default backbone
-    pretrained: bool = True  # for timm and torchvision names
     size: Size | None = None  # pixels a side; None: the network's own
     upsample: Size | None = None  # small images are enlarged to this inside the network
     dropout: Share = 0
@@ -46,6 +45,7 @@ class AugmentationSettings(Section):
 
 class PseudoLabelSettings(Section):
     hard: bool = False
+    neighbours: Count = 0  # average each prediction with this many look-alikes'
     temperature: Positive = 1  # below 1 sharpens
     align: Count = 0  # rounds of scaling the classes' shares towards the prior
     trusted_at_first: Annotated[float, Field(gt=0, le=1)] = 1  # each class's most confident share
@@ -62,7 +62,7 @@ class StageOneSettings(Section):
     epochs: Size = 10
     warmup_epochs: Count = 0  # on the labels alone, before `epochs`
     steps_per_epoch: Size | None = None  # None: one pass over the images
-    labeled_batch: Size = 16
+    labeled_batch: Size = 16  # at least: more if that share of the images is labeled
     unlabeled_batch: Count = 16  # 0: supervised training
     optimizer: Literal["sgd", "nesterov", "adamw"] = "sgd"
     learning_rate: Positive = 0.1
@@ -73,6 +73,7 @@ class StageOneSettings(Section):
     drops: tuple[Size, ...] = ()  # epochs after which "steps" divides the rate by 10
     ramp: Share = 0  # share of the steps over which the rate rises from 0
     probe: bool = False  # start the last layer from logistic regression on the labels
+    keep_statistics: bool = False  # leave batch normalisation's statistics as they are
     average: Share = 0  # decay of a moving average of the weights, which is then the result
     mixup: Amount = 0  # α
     held_out: Share = 0.2  # share of the labels that watch for drift; 0: keep the last epoch
