@@ -1,0 +1,99 @@
+"""The fixed random hidden layer g."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from models.arrays import DeviceArray
+from models.errors import UserError
+from models.packing import Tensors
+from models.settings import HeadSettings
+
+LEAK = 0.01
+NODE_NORM = 0.6  # of the random nodes together, beside unit-length features
+
+
+def unit_length(x: DeviceArray) -> DeviceArray:
+    """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
+    xp = array_namespace(x)
+    largest = xp.max(abs(x), axis=1, keepdims=True)
+    x = x / (largest + (largest == 0))
+    return x / xp.sqrt(xp.sum(x * x, axis=1, keepdims=True) + (largest == 0))
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenLayer:
+    settings: HeadSettings
+    weights: DeviceArray  # (F, nodes); for RBF nodes, their centres
+    biases: DeviceArray  # (nodes,); for RBF nodes, b of exp(−b‖x − a‖²)
+
+    @classmethod
+    def draw(cls, features: int, settings: HeadSettings, seed: int, scale: float = 1.0) -> Self:
+        """`scale` is the size of a typical raw input, which only the papers' RBF nodes need."""
+        if settings.paper and not settings.hidden:
+            raise UserError("The papers' head is its random nodes alone: set 'hidden' above 0.")
+        rng = np.random.default_rng(seed)
+        shape = (features, settings.hidden)
+        if settings.paper:
+            weights, biases = rng.uniform(-1, 1, shape), rng.uniform(0, 1, settings.hidden)
+            if settings.activation == "rbf":
+                weights, biases = weights * scale, biases / (features * scale**2)
+        else:
+            weights, biases = rng.standard_normal(shape), np.zeros(settings.hidden)
+            if settings.activation == "rbf":
+                weights, biases = unit_length(weights.T).T, biases + math.sqrt(features) / 4
+        return cls(settings, weights.astype(np.float32, order="C"), biases.astype(np.float32))
+
+    @property
+    def features(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.settings.hidden + (0 if self.settings.paper else self.features)
+
+    def like(self, array: DeviceArray) -> Self:
+        """This layer in the library, precision and device of `array`."""
+        xp = array_namespace(array)
+        weights, biases = (
+            xp.asarray(part, dtype=array.dtype, device=array.device)
+            for part in (self.weights, self.biases)
+        )
+        return replace(self, weights=weights, biases=biases)
+
+    @cached_property
+    def precise(self) -> Self:
+        """In float64, so that what one replica adds to K another can take out exactly."""
+        return self.like(np.empty(0))
+
+    def __call__(self, x: DeviceArray) -> DeviceArray:
+        """(n, F) to (n, D). By default the features pass on too: nodes alone lose information."""
+        if self.settings.paper:
+            return self._nodes(x)
+        x = unit_length(x)
+        nodes = self._nodes(x)
+        typical = {"leaky_relu": math.sqrt(0.5), "sigmoid": 0.5, "rbf": math.exp(0.25)}
+        nodes *= NODE_NORM / typical[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)
+        return array_namespace(x).concat([x, nodes], axis=1)
+
+    def _nodes(self, x: DeviceArray) -> DeviceArray:
+        xp = array_namespace(x)
+        z = x @ self.weights
+        if self.settings.activation == "rbf":
+            z *= 2
+            # Between unit vectors the two squares are constant, and only rescale every node.
+            if self.settings.paper:
+                z -= xp.sum(x * x, axis=1, keepdims=True) + xp.sum(self.weights**2, axis=0)
+            z *= self.biases
+            return xp.exp(z)
+        z += self.biases
+        if self.settings.activation == "sigmoid":
+            return 0.5 + 0.5 * xp.tanh(z / 2)
+        return xp.maximum(z, LEAK * z)
+
+    def to_tensors(self) -> Tensors:
+        return {"weights": self.weights, "biases": self.biases}

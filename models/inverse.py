@@ -1,0 +1,50 @@
+"""(K + cI)⁻¹ as an operator that takes in new rows cheaply."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from array_api_compat import array_namespace
+
+from models.arrays import DeviceArray
+from models.panels import Cholesky, product_panels
+from models.sums import Blocks, with_block
+
+
+@dataclass(frozen=True, eq=False)
+class Inverse:
+    """L⁻ᵀ(I − VᵀV)L⁻¹: L factors K + cI as it once stood, and V has a row for each row since.
+
+    With no blocks in the factor, L is √c·I. That is the dual form, and needs no D×D matrix.
+    """
+
+    ridge: float
+    factor: Cholesky
+    corrections: Blocks = ()  # V
+
+    def whiten(self, x: DeviceArray) -> DeviceArray:
+        return self.factor.whiten(x) if self.factor.blocks else x / math.sqrt(self.ridge)
+
+    def unwhiten(self, z: DeviceArray) -> DeviceArray:
+        return self.factor.unwhiten(z) if self.factor.blocks else z / math.sqrt(self.ridge)
+
+    def correct(self, z: DeviceArray) -> DeviceArray:
+        """z·(I − VᵀV). For whitened a and b, correct(a)·bᵀ is their product under the inverse."""
+        corrected = z
+        for block in self.corrections:
+            corrected = corrected - (z @ block.T) @ block
+        return corrected
+
+    def times(self, x: DeviceArray) -> DeviceArray:
+        """x·(K + cI)⁻¹."""
+        return self.unwhiten(self.correct(self.whiten(x)))
+
+    def after(self, h: DeviceArray) -> tuple[Self, DeviceArray]:
+        """Woodbury's identity (Eq. 8). Also gives the whitened gain: h·(new inverse)·L."""
+        z = self.whiten(h)
+        corrected = self.correct(z)
+        innovation = Cholesky.of(product_panels(corrected.T, z.T), 1.0)
+        correction = innovation.whiten(corrected.T)
+        block = array_namespace(h).asarray(correction.T, copy=True)
+        inverse = replace(self, corrections=with_block(self.corrections, block))
+        return inverse, innovation.unwhiten(correction).T

@@ -1,0 +1,62 @@
+"""Symmetric matrices and their Cholesky factors, kept as row panels of the lower triangle.
+
+Panels halve the memory, and turn all the heavy work into matrix products. Those run on any
+device and release the GIL, which SciPy's triangular routines hold while they stall requests.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from array_api_compat import array_namespace
+
+from models.arrays import DeviceArray
+
+PANEL_ROWS = 128
+
+# The panel of rows i to j holds their columns 0 to j.
+Panels = tuple[DeviceArray, ...]
+
+
+def product_panels(left: DeviceArray, right: DeviceArray) -> Iterator[DeviceArray]:
+    """The panels of leftᵀ·right, which must be symmetric."""
+    for start in range(0, left.shape[1], PANEL_ROWS):
+        stop = start + PANEL_ROWS
+        yield left[:, start:stop].T @ right[:, :stop]
+
+
+@dataclass(frozen=True, eq=False)
+class Cholesky:
+    """A = LLᵀ, as a pair for each panel: its part left of the diagonal, and the rest inverted."""
+
+    blocks: tuple[tuple[DeviceArray, DeviceArray], ...]
+
+    @classmethod
+    def of(cls, panels: Iterable[DeviceArray], ridge: float) -> Self:
+        """Factors the panels' matrix plus ridge·I."""
+        factor = cls(())
+        for panel in panels:
+            xp = array_namespace(panel)
+            rows, stop = panel.shape
+            left = factor.whiten(panel[:, : stop - rows])
+            corner = panel[:, stop - rows :] - left @ left.T
+            corner += ridge * xp.eye(rows, dtype=panel.dtype, device=panel.device)
+            factor = cls((*factor.blocks, (left, xp.linalg.inv(xp.linalg.cholesky(corner)))))
+        return factor
+
+    def whiten(self, x: DeviceArray) -> DeviceArray:
+        """x·L⁻ᵀ, by forward substitution."""
+        z = array_namespace(x).empty_like(x)
+        for left, inverse in self.blocks:
+            start, stop = left.shape[1], sum(left.shape)
+            z[:, start:stop] = (x[:, start:stop] - z[:, :start] @ left.T) @ inverse.T
+        return z
+
+    def unwhiten(self, z: DeviceArray) -> DeviceArray:
+        """z·L⁻¹, by back substitution."""
+        x = array_namespace(z).asarray(z, copy=True)
+        for left, inverse in reversed(self.blocks):
+            start, stop = left.shape[1], sum(left.shape)
+            x[:, start:stop] = x[:, start:stop] @ inverse
+            x[:, :start] -= x[:, start:stop] @ left
+        return x

@@ -1,0 +1,68 @@
+"""The rows (h, y) that each method feeds to ridge regression."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from models.arrays import Array, DeviceArray
+from models.labels import Label, name_key
+from models.settings import HeadSettings
+
+
+class Rows(NamedTuple):
+    """Both parts are already multiplied by the root of each row's weight."""
+
+    h: DeviceArray  # (n, D)
+    y: DeviceArray  # (n, C)
+    mass: DeviceArray  # (C,): the weighted labels, summed
+
+
+def plain_rows(h: DeviceArray, y: DeviceArray, weights: DeviceArray) -> Rows:
+    """OS-ELM's rows, and SLI's (Eq. 5) when h and y come from mixed images."""
+    root = weights[:, None] ** 0.5
+    return Rows(root * h, root * y, weights @ y)
+
+
+def consistency_rows(
+    h: DeviceArray, perturbed: DeviceArray, y: DeviceArray, weights: DeviceArray, strength: float
+) -> Rows:
+    """CR (Eq. 10): below each (h, y), the row (√c₁·(h − h′), 0)."""
+    xp = array_namespace(h)
+    rows = plain_rows(h, y, weights)
+    change = math.sqrt(strength) * weights[:, None] ** 0.5 * (h - perturbed)
+    return Rows(xp.concat([rows.h, change]), xp.concat([rows.y, xp.zeros_like(y)]), rows.mass)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixing:
+    """SLI's interpolation (Eq. 3). Items are paired both ways, so a pair can be held out whole."""
+
+    partners: Array  # (n,); an item that is its own partner stays as it is
+    shares: Array  # (n,): λ, the item's share of its own mixture
+
+    def apply(self, array: Array) -> Array:
+        shares = self.shares.astype(np.float32).reshape(-1, *[1] * (array.ndim - 1))
+        mixed = shares * array + (1 - shares) * array[self.partners]
+        return np.rint(mixed).astype(np.uint8) if array.dtype == np.uint8 else mixed
+
+
+def draw_mixing(
+    labels: Sequence[Label], rng: np.random.Generator, settings: HeadSettings
+) -> Mixing | None:
+    """None if there is nothing to mix. Within one class, mixing only blurs the evidence."""
+    order = rng.permutation([i for i, label in enumerate(labels) if label is not None])
+    keys = [name_key(str(label)) for label in labels]
+    partners = np.arange(len(labels))
+    for first, second in zip(order[::2], order[1::2], strict=False):
+        if settings.paper or keys[first] != keys[second]:
+            partners[first], partners[second] = second, first
+    alone = partners == np.arange(len(labels))
+    if alone.all():
+        return None
+    shares = rng.beta(settings.mixing_alpha, settings.mixing_alpha, len(labels))
+    # Beta(α, α) is symmetric. Giving each item the larger share lets every item count.
+    return Mixing(partners, np.where(alone, 1.0, np.maximum(shares, 1 - shares)))
