@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= cpu,train,heic,test
+BIN := $(VENV)/bin
+PINS := requirements/constraints.txt
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install serve test lint check-install pins
+
+install: $(INSTALLED)
+
+# --no-compile: Python compiles the few modules that are used when it first imports them.
+$(INSTALLED): pyproject.toml $(PINS)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --no-compile --constraint $(PINS) --editable '.[$(EXTRAS)]'
+	touch $@
+
+# make serve ARGS="my-bundle --port 9000"
+serve: install
+	$(BIN)/elmserve serve $(ARGS)
+
+# make test ARGS="-k undo". A file's tests share its servers, so they stay on one worker.
+test: install
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Installs the wheel and the git URL, each in an environment of its own, and runs them.
+check-install: install
+	$(BIN)/pytest tests/product/check_install.py $(ARGS)
+
+# Moves every pin to the newest release that pyproject.toml allows.
+pins: install
+	$(BIN)/python requirements/pin.py > $(PINS).new
+	mv $(PINS).new $(PINS)
