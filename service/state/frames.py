@@ -1,6 +1,6 @@
 """The envelope of log entries, snapshots and receipts.
 
-magic (4 bytes) | format (u16) | CRC-32 of the rest (u32) | header size (u32) | JSON header | payload
+magic (4 bytes), format (u16), CRC-32 of the rest (u32), header size (u32), JSON header, payload
 """
 
 import struct

@@ -36,6 +36,7 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 class Record(msgspec.Struct, frozen=True):
     change: Change
     size: int
+    seconds: float  # That it took to apply, and so would take to replay at a start.
     accuracy: float | None
     undone: bool = False
 

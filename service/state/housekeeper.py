@@ -36,8 +36,11 @@ class Housekeeper:
             log.warning("The log could not be compacted, and is kept for now. %s", error)
 
     def _snapshot_if_due(self, state: State) -> None:
-        published = self._store.snapshot_version()
+        published, began = self._store.snapshot_version(), time.monotonic()
         if not snapshots.is_due(state.history, published):
             self._checked_version = state.version
         elif snapshots.save(self._store, state, self._bundle, replaces=published):
-            log.info("Wrote a snapshot of version %d.", state.version)
+            seconds = time.monotonic() - began
+            log.info("Wrote a snapshot of version %d in %.2f s.", state.version, seconds)
+            # However large the head, snapshots take at most half of this thread's time.
+            self._rest_until = time.monotonic() + seconds

@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 from models.bundle import Bundle
 from models.errors import ConflictError, NotFoundError, UserError
+from models.examples import Examples
+from models.head import Head
 from models.labels import clean_name
-from models.lesson import Examples, Lesson
+from models.lesson import Lesson
+from models.tuning import Tuning
 from service.state import frames, history
 from service.state.errors import FencedError, GoneError, HaltError, StoreUnavailableError
 from service.state.history import Change, Kind, Record, Target, UpdateSummary
@@ -25,6 +28,8 @@ from service.state.state import State
 
 ATTEMPTS = 3
 SHOWN_CLASSES = 20
+
+Tuner = Callable[[Head], Tuning | None]
 
 
 class Step(NamedTuple):
@@ -63,12 +68,11 @@ class Learner(Replica):
         key: str | None = None,
         fingerprint: str = "",
     ) -> Receipt:
-        columns = {"classes": classes} if target == "rectifier" else {}
-
         def plan(state: State) -> Step:
             if key and (first := find_receipt(self._store, key, fingerprint)):
                 return Step(state, receipt=first)
-            lesson = state.model(target).plan(examples, tuning, **columns)
+            model = state.model(target)
+            lesson = model.plan(examples, tuning_for(model), classes)
             step = Step(state)
             if not lesson.empty:
                 step = _step(state, "teach", target, lesson.to_bytes(), **_describe(lesson))
@@ -81,9 +85,8 @@ class Learner(Replica):
             return Step(step.state, commit, receipt)
 
         with self._turn():
-            tuning = None
-            with suppress(UserError):  # Only the newest state may judge the examples.
-                tuning = self.state.model(target).tuning_after(examples, **columns)
+            model = self._refresh().model(target)
+            tuning_for = _ahead_of_lock(model, lambda model: model.tuning_after(examples, classes))
             receipt = self._write(plan).receipt
         assert receipt
         return receipt
@@ -92,7 +95,8 @@ class Learner(Replica):
         def plan(state: State) -> Step:
             if _undoable(state, update_id).undone:
                 return Step(state)
-            fields = {**_describe(lesson), "undoes": version, "tuning": tuning}
+            tuning = tuning_for(state.model(change.target))
+            fields = {**_describe(lesson), "undoes": version, "tuning": tuning and dict(tuning)}
             return _step(state, "undo", change.target, payload, **fields)
 
         with self._turn():
@@ -105,8 +109,8 @@ class Learner(Replica):
                 raise _past_the_window()
             change, payload = read_entry(self._store, page[0], version)
             lesson = Lesson.from_bytes(payload)
-            chosen = state.model(change.target).tuning_without(lesson)
-            tuning = chosen and chosen.model_dump(mode="json")
+            model = state.model(change.target)
+            tuning_for = _ahead_of_lock(model, lambda model: model.tuning_without(lesson))
             return self._write(plan).state.version
 
     def rename(self, old: str, new: str) -> int:
@@ -178,6 +182,14 @@ class Learner(Replica):
             raise type(problem)(str(problem))
 
 
+def _ahead_of_lock(model: Head, tune: Tuner) -> Tuner:
+    """Retuning takes up to seconds, so it is done now, and again only if another came between."""
+    with suppress(UserError):  # That is for the state under the lock to judge.
+        tuning = tune(model)
+        return lambda latest: tuning if latest.tuning == model.tuning else tune(latest)
+    return tune
+
+
 def _step(state: State, kind: Kind, target: Target, payload: bytes = b"", **fields: Any) -> Step:
     """Applies the entry as every replica will, so that one that cannot be is never committed."""
     tip = Tip(state.version + 1, secrets.token_hex(8))
@@ -191,7 +203,7 @@ def _describe(lesson: Lesson) -> dict[str, Any]:
         "pseudo_labeled": lesson.pseudo_labeled,
         "skipped": lesson.skipped,
         "method": lesson.method,
-        "classes": tuple(lesson.classes[:SHOWN_CLASSES]),
+        "classes": lesson.classes[:SHOWN_CLASSES],
     }
 
 

@@ -38,10 +38,10 @@ class RedisStore:
         self._hung = False
         self._token: str | None = None
         self._closed = threading.Event()
-        threading.Thread(target=self._renew_lease, name="lease", daemon=True).start()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def register(self) -> None:
-        with self._explained(even_if_hung=True):
+        with self._explained():
             if not self._known():
                 with suppress(redis.OutOfMemoryError):  # The first commit registers it too.
                     self._redis.hsetnx(self._state, "format", str(protocol.FORMAT))
@@ -78,7 +78,7 @@ class RedisStore:
         return found
 
     def tip(self) -> Tip:
-        with self._explained(even_if_hung=True):
+        with self._explained():
             return self._tip_of(self._state)
 
     async def peek(self) -> Tip | None:
@@ -175,10 +175,15 @@ class RedisStore:
             pipeline.execute_command(*self._eval(scripts.ACQUIRE), token, LEASE_MS)
             return pipeline.execute()[1]
 
-    def _renew_lease(self) -> None:
-        while not self._closed.wait(LEASE_MS / 3000):
-            if token := self._token:
-                with suppress(StoreUnavailableError):
+    def _beat(self) -> None:
+        """Renews the lease, and listens for the return of a Redis that hung."""
+        while not self._closed.wait(LEASE_MS / 1000 / 10):
+            # Closing the client under a waiting command raises errors of any kind.
+            with suppress(Exception):
+                if self._hung:
+                    with self._explained(even_if_hung=True):
+                        self._redis.ping()
+                elif token := self._token:
                     self._run(scripts.RENEW, token, LEASE_MS)
 
     def _known(self) -> bool:
@@ -206,7 +211,7 @@ class RedisStore:
 
     @contextmanager
     def _explained(self, even_if_hung: bool = False) -> Iterator[None]:
-        """After one time-out, everything fails at once until a read of the tip gets through."""
+        """After one time-out, everything fails at once until Redis is heard from again."""
         try:
             if self._hung and not even_if_hung:
                 raise redis.TimeoutError("it does not answer")

@@ -1,4 +1,4 @@
-"""This process's copy of the state: it follows the store, and stops writes if the store fails it."""
+"""This process's copy of the state: it follows the store, and halts writes if data is lost."""
 
 import asyncio
 import logging
@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from models.bundle import Bundle
-from service.state.housekeeper import Housekeeper
 from service.state.errors import (
     HaltError,
     HistoryLostError,
     StoreUnavailableError,
 )
+from service.state.housekeeper import Housekeeper
 from service.state.protocol import Store, Tip
 from service.state.replay import history_lost, replay, restore
 from service.state.rescue import Rescue, advice
@@ -101,7 +101,12 @@ class Replica:
         log.info("Loaded version %d from %s.", self.state.version, self._store.name)
 
     def _warn_about_other_bundles(self) -> None:
-        taught = [f"{name} (version {v})" for name, v in self._store.bundles().items() if v]
+        included = {self._bundle.parent: self._bundle.parent_version}
+        taught = [
+            f"{name} (version {version})"
+            for name, version in self._store.bundles().items()
+            if version > (included.get(name) or 0)
+        ]
         if taught:
             log.warning(
                 "The store %s holds nothing for bundle %s, only what other bundles were taught: "

@@ -19,9 +19,9 @@ CHUNK_BYTES = 1 << 20  # Small enough that a writer hardly notices one going in.
 
 # A snapshot is due when the log since the last has KEPT_CHANGES entries or passes either of these.
 DUE_BYTES = 64 << 20
-DUE_ROWS = 8192
+DUE_SECONDS = 1.5
 
-MODEL_TYPES: dict[Target, Any] = {"head": Head, "rectifier": Rectifier}
+MODEL_TYPES: dict[Target, type[Head]] = {"head": Head, "rectifier": Rectifier}
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -39,8 +39,7 @@ def is_due(history: History, snapshot_version: int) -> bool:
     return (
         len(records) >= KEPT_CHANGES
         or sum(record.size for record in records) >= DUE_BYTES
-        or sum(record.change.learned + record.change.pseudo_labeled for record in records)
-        >= DUE_ROWS
+        or sum(record.seconds for record in records) >= DUE_SECONDS
     )
 
 

@@ -1,7 +1,7 @@
 """One version of what has been learned, and how a log entry leads to the next."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import time
+from dataclasses import dataclass
 
 from models.bundle import Bundle
 from models.errors import ConflictError
@@ -27,7 +27,7 @@ class State:
     def version(self) -> int:
         return self.history.tip.version
 
-    def model(self, target: Target) -> Any:
+    def model(self, target: Target) -> Head:
         if target == "rectifier":
             return self.rectifier
         if self.head is None:
@@ -38,7 +38,7 @@ class State:
 
     def after(self, change: Change, payload: bytes) -> "State":
         """The only way to a new version, for its writer as for every other replica."""
-        model = self.model(change.target)
+        model, began = self.model(change.target), time.thread_time()
         match change.kind:
             case "teach":
                 model = model.learn(Lesson.from_bytes(payload))
@@ -49,8 +49,11 @@ class State:
                 model = model.rename(*change.classes)
             case "retire":
                 model = model.retire(*change.classes)
-        history = self.history.extended(Record(change, len(payload), model.accuracy))
-        return replace(self, history=history, **{change.target: model})
+        record = Record(change, len(payload), time.thread_time() - began, model.accuracy)
+        history = self.history.extended(record)
+        if isinstance(model, Rectifier):
+            return State(self.head, model, history)
+        return State(model, self.rectifier, history)
 
     def solved(self) -> "State":
         head = None if self.head is None else self.head.solved()
