@@ -1,0 +1,140 @@
+"""One worker's working parts, and the two ways through them that every protocol shares."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from models.bundle import Bundle
+from models.errors import ConflictError, UserError
+from models.images import decode
+from models.runtime import Outputs
+from service.batching import Batcher
+from service.extractor import Extractor
+from service.limits import BODIES_IN_MEMORY, IMAGES_A_PLACE, Budget
+from service.metrics import Metrics, Seat
+from service.scoring import Answer, Question, answer_all, choose_head
+from service.settings import Settings
+from service.state.learner import Learner
+from service.state.stores import default_store_url, open_store
+
+T = TypeVar("T")
+
+# Below these sizes, handing work to a thread takes longer than the work.
+QUICK_BYTES = 2**15
+QUICK_LOGITS = 2**13
+# A request with more rows is a batch of its own, so that small ones need not wait for it.
+SHARED_ROWS = 16
+BATCH_REQUESTS = 64
+
+
+class Engine:
+    def __init__(self, settings: Settings, routes: Iterable[str], seat: Seat) -> None:
+        assert settings.bundle
+        self.settings = settings
+        self.bundle = bundle = Bundle.load(settings.bundle)
+        self.metrics = metrics = Metrics(routes, seat)
+        self.memory = Budget(BODIES_IN_MEMORY * settings.max_body_bytes)
+        self._queue = Budget(settings.max_queue, metrics.queue_depth.set)
+
+        threads = settings.compute_threads
+        # Learning's linear algebra gets half the cores at most; predictions keep the rest.
+        threadpool_limits(max(1, threads // 2), "blas")
+        self._computing = ThreadPoolExecutor(threads + 1, "compute")
+        # Writers can wait long for the store, so they have threads of their own.
+        self._writing = ThreadPoolExecutor(4, "write")
+        self._batcher = Batcher(self._answer_batch, BATCH_REQUESTS)
+        self._extractor = bundle.backbone and Extractor(
+            bundle.backbone,
+            settings.device,
+            threads,
+            lambda n: metrics.batch_size.observe(n, "cnn"),
+        )
+        if settings.device == "cuda" and not bundle.backbone:
+            raise UserError("CUDA was asked for, but this bundle has no CNN: use --device cpu.")
+
+        store = open_store(settings.store or default_store_url(settings.home), bundle.id)
+        self.learner = Learner(bundle, store, settings.home / "rescue", metrics.lock_wait.observe)
+
+    def start(self) -> None:
+        """Loads the state, and pays every first-call cost before the first caller comes."""
+        if self._extractor:
+            self._extractor.warm_up()
+        self.learner.start()
+        state = self.learner.state
+        for model in (state.head, state.rectifier):
+            if model and model.classes:
+                model.predict(np.ones((1, model.features), np.float32))
+
+    def close(self) -> None:
+        self._writing.shutdown()
+        self._computing.shutdown()
+        if self._extractor:
+            self._extractor.close()
+        self.learner.close()
+
+    @property
+    def extractor(self) -> Extractor:
+        if not self._extractor:
+            raise ConflictError(
+                "This bundle has no CNN, so it cannot read images: send features or logits."
+            )
+        return self._extractor
+
+    def queued(self, images: int = 0) -> AbstractContextManager[None]:
+        """Holds a request's places in the bounded queue, or refuses at once."""
+        return self._queue.holding(1 + images // IMAGES_A_PLACE)
+
+    def compute(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._computing, function, *args)
+
+    def write(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._writing, function, *args)
+
+    async def parse(self, parser: Callable[..., T], body: bytes, *args: Any) -> T:
+        if len(body) <= QUICK_BYTES:
+            return parser(body, *args)
+        with self.queued():
+            return await self.compute(parser, body, *args)
+
+    async def classify(
+        self, inputs: Sequence[bytes] | np.ndarray, head: str | None, top_k: int | None
+    ) -> tuple[Answer, Outputs]:
+        """Image files or feature vectors to an answer, with the vectors that it came from."""
+        if isinstance(inputs, np.ndarray):
+            return await self.answer(Question(head, top_k, inputs)), Outputs(inputs, None)
+        spec = self.extractor.spec
+        with self.queued(len(inputs)):
+            if len(inputs) > SHARED_ROWS:
+                # Refuse now what would only be refused after all the work.
+                choose_head(await self.learner.current(), head, True, bool(spec.classes))
+            outputs = await self.extractor.extract(
+                len(inputs), lambda item: decode(inputs[item], spec.preprocessing)
+            )
+        return await self.answer(Question(head, top_k, *outputs, spec.classes)), outputs
+
+    def answer(self, question: Question) -> Awaitable[Answer]:
+        rows = question.logits if question.features is None else question.features
+        assert rows is not None
+        return self._batcher.submit(question) if len(rows) <= SHARED_ROWS else self._alone(question)
+
+    async def _alone(self, question: Question) -> Answer:
+        (answer,) = await self._answer_batch([question], may_be_quick=False)
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    async def _answer_batch(
+        self, questions: list[Question], may_be_quick: bool = True
+    ) -> list[Answer | UserError]:
+        # Every question came before this check, so none is answered at a version too old for it.
+        state = await self.learner.current()
+        self.metrics.batch_size.observe(len(questions), "scoring")
+        logits = [q.logits.size for q in questions if q.features is None and q.logits is not None]
+        if may_be_quick and len(logits) == len(questions) and sum(logits) <= QUICK_LOGITS:
+            return answer_all(state, questions)
+        return await self.compute(answer_all, state, questions)

@@ -1,0 +1,214 @@
+"""From features or logits to predictions: one matrix product for all requests that are alike."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from models.calibration import softmax
+from models.errors import ConflictError, TooLargeError, UserError
+from service.limits import MAX_RANKED, MAX_VALUES
+from service.state.state import State
+
+# Rows in one product, which bounds the hidden layer's memory.
+CHUNK = 512
+
+
+@dataclass(slots=True)
+class Question:
+    """`top_k` asks for ranked predictions; None, for the arrays."""
+
+    head: str | None
+    top_k: int | None
+    features: np.ndarray | None = None
+    logits: np.ndarray | None = None
+    # The logits' columns, if they come from the bundle's own CNN.
+    cnn_classes: tuple[str, ...] = ()
+
+
+class Answer(NamedTuple):
+    version: int
+    head: str
+    classes: Sequence[str]
+    predictions: list[dict[str, Any]]
+    probabilities: np.ndarray | None = None
+
+
+def answer_all(state: State, questions: Sequence[Question]) -> list[Answer | UserError]:
+    answers: list[Any] = [None] * len(questions)
+    groups: dict[tuple, list[tuple[int, np.ndarray]]] = defaultdict(list)
+    for position, question in enumerate(questions):
+        try:
+            head, rows = _choose(state, question)
+        except UserError as error:
+            answers[position] = error
+        else:
+            alike = head, question.top_k, bool(question.cnn_classes), rows.shape[1]
+            groups[alike].append((position, rows))
+    for (head, *_), members in groups.items():
+        positions, parts = zip(*members, strict=True)
+        group = _answer_group(state, head, questions[positions[0]], parts)
+        for position, answer in zip(positions, group, strict=True):
+            answers[position] = answer
+    return answers
+
+
+def choose_head(state: State, head: str | None, has_features: bool, has_logits: bool) -> str:
+    known = len(state.head.classes) if state.head else 0
+    if head == "elm" or (head is None and known >= 2):
+        if state.head is None or not has_features:
+            raise ConflictError("This bundle has only a rectifier: send logits to /rectify.")
+        if not known:
+            raise ConflictError("The head knows no class yet: teach it through /partial-fit.")
+        return "elm"
+    if has_logits:
+        return head or "cnn"
+    if head:
+        raise ConflictError(
+            f"head={head} needs images, and a bundle whose CNN has classes: use head=elm."
+        )
+    if state.head is None:
+        raise ConflictError("This bundle has only a rectifier: send logits to /rectify.")
+    raise ConflictError(
+        "The head knows fewer than two classes, and no CNN's classes can stand in for it here: "
+        "teach it two through /partial-fit."
+    )
+
+
+def _choose(state: State, question: Question) -> tuple[str, np.ndarray]:
+    features, logits = question.features, question.logits
+    head = choose_head(state, question.head, features is not None, logits is not None)
+    rows = features if head == "elm" else logits
+    assert rows is not None
+    if head == "rectified" and question.cnn_classes:
+        width = state.rectifier.features
+        if width not in (None, rows.shape[1]):
+            raise ConflictError(
+                f"The rectifier was taught {width} columns, and the bundle's CNN gives "
+                f"{rows.shape[1]}: use head=cnn or head=elm."
+            )
+    if len(rows) > 1:
+        _check_reply_size(len(rows), len(_classes(state, head, question, rows)), question.top_k)
+    return head, rows
+
+
+def _check_reply_size(rows: int, classes: int, top_k: int | None) -> None:
+    entries, most = (
+        (rows * min(top_k, classes), MAX_RANKED) if top_k else (rows * classes, MAX_VALUES)
+    )
+    if entries > most:
+        raise TooLargeError(
+            f"The reply would hold {entries:,} probabilities, and the limit is {most:,}: "
+            "send fewer rows at a time, or ask for a lower top_k."
+        )
+
+
+def _classes(state: State, head: str, question: Question, rows: np.ndarray) -> Sequence[str]:
+    if head == "elm":
+        return state.model("head").classes
+    taught = state.rectifier.classes if head == "rectified" else ()
+    return taught or question.cnn_classes or _column_numbers(rows.shape[1])
+
+
+@lru_cache(maxsize=8)
+def _column_numbers(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(width)))
+
+
+def _answer_group(
+    state: State, head: str, question: Question, parts: Sequence[np.ndarray]
+) -> list[Answer | UserError]:
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    classes = _classes(state, head, question, rows)
+    predictions: list[dict[str, Any]] = []
+    chunks = []
+    for start in range(0, len(rows), CHUNK):
+        chunk = rows[start : start + CHUNK]
+        try:
+            probabilities, novelty = _predict(state, head, chunk)
+        except UserError as error:
+            if len(parts) > 1:
+                # Someone's rows are at fault; alone, each request gets its own verdict.
+                return [_answer_group(state, head, question, [part])[0] for part in parts]
+            return [_renumbered(error, start)]
+        if question.top_k:
+            ranked = _rank(probabilities, classes, question.top_k)
+            _annotate(ranked, novelty, chunk if head == "rectified" else None, classes)
+            predictions += ranked
+        else:
+            chunks.append(probabilities)
+    whole = np.concatenate(chunks) if chunks else None
+    answers: list[Answer | UserError] = []
+    version, start = state.version, 0
+    for part in parts:
+        own = slice(start, start := start + len(part))
+        answers.append(
+            Answer(version, head, classes, predictions[own], None if whole is None else whole[own])
+        )
+    return answers
+
+
+def _renumbered(error: UserError, start: int) -> UserError:
+    if error.item is not None:
+        error.item += start
+    return error
+
+
+def _predict(state: State, head: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    if head == "cnn":
+        return softmax(rows), None
+    prediction = state.model("head" if head == "elm" else "rectifier").predict(rows)
+    return prediction.probabilities, prediction.novelty
+
+
+def _rank(probabilities: np.ndarray, classes: Sequence[str], top_k: int) -> list[dict[str, Any]]:
+    """Ties go to the earlier column, as with an arg max."""
+    lines = np.arange(len(probabilities))[:, None]
+    if top_k <= 16:
+        # For a few entries, repeated arg max is several times faster than any sort.
+        left = probabilities.copy()
+        columns = np.empty((len(left), min(top_k, left.shape[1])), np.intp)
+        for column in columns.T:
+            column[:] = best = left.argmax(axis=1)
+            left[lines[:, 0], best] = -1
+    else:
+        columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
+    return [
+        {
+            "label": classes[best[0]],
+            "confidence": values[0],
+            "top": [
+                {"label": classes[column], "probability": value}
+                for column, value in zip(best, values, strict=True)
+            ],
+        }
+        for best, values in zip(
+            columns.tolist(), _short(probabilities[lines, columns]), strict=True
+        )
+    ]
+
+
+def _annotate(
+    predictions: list[dict[str, Any]],
+    novelty: np.ndarray | None,
+    logits: np.ndarray | None,
+    classes: Sequence[str],
+) -> None:
+    if novelty is not None:
+        for prediction, value in zip(predictions, _short(novelty), strict=True):
+            prediction["novelty"] = value
+    if logits is not None:
+        for prediction, column in zip(predictions, logits.argmax(axis=1).tolist(), strict=True):
+            prediction["original_label"] = original = classes[column]
+            prediction["changed"] = original != prediction["label"]
+
+
+def _short(values: np.ndarray) -> list:
+    """Like `tolist`, but float32's 0.93 stays 0.93 instead of becoming 0.9300000071525574."""
+    return orjson.loads(
+        orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    )
