@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-LUMA = np.array([0.299, 0.587, 0.114])
+from models.preprocessing import LUMA
 
 
 class Augmentation(BaseModel, frozen=True, extra="forbid"):
@@ -44,7 +44,7 @@ def _jitter(image: np.ndarray, rng: np.random.Generator, strength: float) -> np.
     if not strength:
         return image
     brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
-    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
+    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * np.array(LUMA))
     offset = np.full((3, 1), (1 - contrast) * image.mean(dtype=np.float32))
     matrix = brightness * np.hstack([mixing, offset])
     return np.asarray(Image.fromarray(image).convert("RGB", tuple(matrix.flat)))

@@ -16,15 +16,22 @@ from models.preprocessing import Preprocessing
 
 ONNX_FILE: Literal["backbone.onnx"] = "backbone.onnx"
 TORCHSCRIPT_FILE: Literal["backbone.pt"] = "backbone.pt"
+# An int8 backbone keeps its original for GPUs, which lack the int8 operators.
+FLOAT32_FILE = "backbone.float32.onnx"
 
 
 class Agreement(BaseModel, frozen=True, extra="forbid"):
-    """How a faster precision compared with float32, on images that it was not calibrated on."""
+    """How int8 compared with float32, on images that it was not calibrated on."""
 
     images: int
-    source: str
+    source: Literal["given", "drawn"]
+    # The mean cosine between an image's two feature vectors.
     similarity: float
-    same_label: float | None
+    # The same with the images' mean feature removed: whether int8 keeps what tells them apart.
+    centred_similarity: float
+    same_label: float | None = None
+    # The top-1 accuracy that int8 would lose, were float32's probabilities the truth.
+    expected_loss: float | None = None
 
 
 class BackboneSpec(BaseModel, frozen=True, extra="forbid"):
@@ -35,6 +42,8 @@ class BackboneSpec(BaseModel, frozen=True, extra="forbid"):
     features: int = Field(ge=1, le=MAX_FEATURES)
     classes: tuple[str, ...] = ()
     precision: Literal["float32", "int8"] = "float32"
+    # Int8 activations have calibrated ranges, or take them from each image.
+    ranges: Literal["calibrated", "per_image"] | None = None
     agreement: Agreement | None = None
     # Set for a graph that takes only this many images at a time.
     fixed_batch: int | None = Field(None, ge=1)
@@ -44,3 +53,11 @@ class BackboneSpec(BaseModel, frozen=True, extra="forbid"):
 class Backbone:
     spec: BackboneSpec
     path: Path
+
+    @property
+    def float32_path(self) -> Path:
+        return self.path if self.spec.precision == "float32" else self.path.with_name(FLOAT32_FILE)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys((self.path, self.float32_path)))

@@ -1,11 +1,67 @@
-"""Any of Pillow's pixel formats to 8-bit sRGB."""
+"""Any pixel format to 8-bit sRGB, as a viewer would show it on a white page."""
 
-from PIL import Image
+import io
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image, ImageCms
+
+# Profiles come from strangers, and are kept in a cache.
+MAX_PROFILE_BYTES = 4 << 20
 
 
-def to_grey_or_rgb(image: Image.Image) -> Image.Image:
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+def resizable(image: Image.Image) -> Image.Image:
+    """In a mode that Pillow can filter. The rest of the conversion is cheaper after the resize."""
+    if image.mode.startswith(("I", "F")):
+        samples = np.asarray(image)
+        # Pillow widens the 16-bit samples of a PGM.
+        narrowed = (
+            samples.astype(np.uint16) if (image.format, image.mode) == ("PPM", "I") else samples
+        )
+        grey = to_8_bits(narrowed)
+        if "transparency" in image.info:
+            grey[samples == image.info["transparency"]] = 255
+        return Image.fromarray(grey)
+    if image.has_transparency_data:
+        return image if image.mode == "RGBA" else image.convert("RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
 
 
-def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+def to_8_bits(samples: np.ndarray) -> np.ndarray:
+    """Floats and wide integers state no white level: it is the first usual one that fits."""
+    if samples.dtype == np.uint8:
+        return samples
+    if samples.dtype.kind == "u" and samples.itemsize == 2:
+        return (samples >> 8).astype(np.uint8)
+    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    # A tenth of slack, for the overshoot that filters and colour conversions leave.
+    fitting = (white for white in (1, 255, 65535) if -0.1 * high <= low and high <= 1.1 * white)
+    white = next(fitting, None)
+    values = values * (255 / white) if white else (values / 2 - low / 2) * (510 / (high - low or 1))
+    return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
+    if image.mode == "RGBA":
+        page = Image.new("RGB", image.size, "white")
+        page.paste(image, mask=image)
+        image = page
+    usable = profile and len(profile) <= MAX_PROFILE_BYTES
+    if usable and (transform := _transform(profile, image.mode)):
+        return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@lru_cache(maxsize=8)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a broken or mismatched profile, which viewers ignore too."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if ImageCms.getProfileDescription(source).startswith("sRGB"):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):
+        return None

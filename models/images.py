@@ -6,11 +6,12 @@ from importlib.util import find_spec
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from models.colour import to_grey_or_rgb, to_srgb
+from models.colour import resizable, to_8_bits, to_srgb
 from models.errors import MissingExtraError, TooLargeError, UserError
 from models.preprocessing import Preprocessing
 
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 65_535
 
 # Raster formats only: some of Pillow's other readers, such as EPS, start programs.
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF"]
@@ -42,12 +43,12 @@ def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
     try:
         with _open(data) as image:
             extent = _load(image, preprocessing)
-            small = _fit(to_grey_or_rgb(image), extent, preprocessing)
+            small = _fit(resizable(image), extent, preprocessing)
             small = to_srgb(small, image.info.get("icc_profile"))
             turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except UserError:
         raise
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise _too_large() from error
     except Exception as error:  # Pillow's readers raise many kinds on damaged files.
         raise UserError(
@@ -58,8 +59,9 @@ def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
 
 def fit_array(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """What `decode` gives, for pixels (H, W) or (H, W, 1 to 4) that are already in memory."""
+    array = to_8_bits(array)
     image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-    return np.asarray(to_srgb(_fit(to_grey_or_rgb(image), image.size, preprocessing), None))
+    return np.asarray(to_srgb(_fit(resizable(image), image.size, preprocessing)))
 
 
 def _open(data: bytes) -> Image.Image:
@@ -77,7 +79,7 @@ def _open(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         image = HeifImageFile(io.BytesIO(data))
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise _too_large()
     return image
 
@@ -110,5 +112,6 @@ def _fit(
 
 def _too_large() -> TooLargeError:
     return TooLargeError(
-        f"The image has more than {MAX_PIXELS // 10**6} million pixels: send a smaller copy."
+        f"The image has more than {MAX_PIXELS // 10**6} million pixels, or a side over {MAX_SIDE}: "
+        "send a smaller copy."
     )

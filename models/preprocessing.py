@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, FiniteFloat
 
 MAX_SIZE = 2048
+LUMA = (0.299, 0.587, 0.114)
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 PerChannel = Field(min_length=1, max_length=3)

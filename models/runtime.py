@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Pixels in one pass. A CPU is fastest while the activations fit its cache, and its memory then
 # stays the same however many images a request holds.
 PASS_PIXELS = {"cpu": 224 * 224, "cuda": 64 * 224 * 224}
+
+# The ONNX graph `y = MatMulInteger(uint8[1, 4] x, int8[4, 1] w)`.
+OVERFLOW_PROBE = bytes.fromhex(
+    "08073a5c0a180a01780a0177120179220d4d61744d756c496e74656765721201675a130a0178120e0a0c0802"
+    "12080a0208010a0208045a130a0177120e0a0c080312080a0208040a02080162130a0179120e0a0c08061208"
+    "0a0208010a02080142040a00100d"
+)
 
 Forward = Callable[[np.ndarray], Sequence[np.ndarray]]
 
@@ -36,11 +44,18 @@ class Runtime:
 
     @property
     def precision(self) -> str:
-        return self.spec.precision
+        return self.spec.precision if self.device == "cpu" else "float32"
+
+    @property
+    def images_per_pass(self) -> int:
+        # Otherwise an image's range, and so its features, would depend on its neighbours.
+        if self.precision == "int8" and self.spec.ranges == "per_image":
+            return 1
+        fitting = PASS_PIXELS[self.device] // self.spec.preprocessing.size**2
+        return self.spec.fixed_batch or max(1, fitting)
 
     def run(self, pixels: np.ndarray) -> Outputs:
-        spec = self.spec
-        step = spec.fixed_batch or max(1, PASS_PIXELS[self.device] // spec.preprocessing.size**2)
+        spec, step = self.spec, self.images_per_pass
         features = np.empty((len(pixels), spec.features), np.float32)
         logits = np.empty((len(pixels), len(spec.classes)), np.float32)
         for start in range(0, len(pixels), step):
@@ -55,7 +70,8 @@ class Runtime:
 
 def load_runtime(backbone: Backbone, device: str = "cpu", threads: int = 1) -> Runtime:
     load = _load_onnx if backbone.spec.file == ONNX_FILE else _load_torchscript
-    return Runtime(backbone.spec, device, load(backbone.path, device, threads))
+    path = backbone.path if device == "cpu" else backbone.float32_path
+    return Runtime(backbone.spec, device, load(path, device, threads))
 
 
 def onnx_session(model: Path | bytes, device: str = "cpu", threads: int = 1) -> Any:
@@ -66,15 +82,15 @@ def onnx_session(model: Path | bytes, device: str = "cpu", threads: int = 1) -> 
     options.log_severity_level = 3
     # Idle threads would otherwise spin on the cores that decoding and BLAS need.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, x86 sums uint8 × int8 pairs in 16 bits, which overflows. On such a CPU this
-    # picks the kernels that cannot.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if _int8_overflows():
+        options.add_session_config_entry("session.x64quantprecision", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device == "cuda":
         if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
             raise _no_cuda("this ONNX Runtime is the CPU build", "install the 'gpu' extra")
         onnxruntime.preload_dlls()
-        providers.insert(0, ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"}))
+        exact = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0}
+        providers.insert(0, ("CUDAExecutionProvider", exact))
     try:
         session = onnxruntime.InferenceSession(model, options, providers)
     except Exception as error:  # Its errors share no narrower base.
@@ -96,6 +112,18 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
         raise _unreadable("TorchScript", error) from error
 
 
+@cache
+def _int8_overflows() -> bool:
+    """An x86 CPU without VNNI sums pairs of products in 16 bits, and needs slower, exact kernels."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(OVERFLOW_PROBE, options, ["CPUExecutionProvider"])
+    largest = {"x": np.full((1, 4), 255, np.uint8), "w": np.full((4, 1), 127, np.int8)}
+    return session.run(None, largest)[0].item() != 4 * 255 * 127
+
+
 def _load_onnx(path: Path, device: str, threads: int) -> Forward:
     session = onnx_session(path, device, threads)
     name = session.get_inputs()[0].name
@@ -107,6 +135,7 @@ def _load_torchscript(path: Path, device: str, threads: int) -> Forward:
 
     module = torchscript_module(path, device)
     torch.set_num_threads(threads)
+    torch.backends.cudnn.allow_tf32 = False
 
     def forward(pixels: np.ndarray) -> list[np.ndarray]:
         # The optimising executor would stall on every new batch size to compile for it.

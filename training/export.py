@@ -1,8 +1,10 @@
 """A PyTorch network to a backbone file, checked against PyTorch."""
 
 import copy
+import io
 import logging
 import warnings
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -14,14 +16,16 @@ from torch import Tensor, nn
 from models.augment import DEFAULT_AUGMENTATION, Augmentation
 from models.backbone import ONNX_FILE, TORCHSCRIPT_FILE, Backbone, BackboneSpec
 from models.errors import UserError
-from models.preprocessing import Preprocessing
+from models.preprocessing import LUMA, Preprocessing
 from models.runtime import load_runtime
 from models.threads import available_cores
-from training.graphs import OPSET, save_graph
+from training.graphs import Graph
+from training.own_network import check_width
 from training.probes import probe_images
 
 # The largest difference from PyTorch, as a share of the largest output.
 TOLERANCE = 1e-3
+OPSET = 21
 
 
 class OnPixels(nn.Module):
@@ -29,17 +33,25 @@ class OnPixels(nn.Module):
 
     mean: Tensor
     std: Tensor
+    luma: Tensor
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, outputs: int) -> None:
         super().__init__()
         self.network = network
         self.outputs = outputs
+        self.preprocessing = preprocessing
+        self.register_buffer("luma", torch.tensor(LUMA).view(-1, 1, 1))
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(-1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(-1, 1, 1))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        images = (pixels.permute(0, 3, 1, 2).contiguous().float() - self.mean) / self.std
-        return tuple(self.network(images))[: self.outputs]
+        return tuple(self.network(self.normalise(pixels)))[: self.outputs]
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        images = pixels.permute(0, 3, 1, 2).contiguous().float()
+        if len(self.mean) == 1:
+            images = (images * self.luma).sum(1, keepdim=True)
+        return (images - self.mean) / self.std
 
 
 def export_network(
@@ -54,8 +66,8 @@ def export_network(
     fixed_batch: int | None = None,
 ) -> Backbone:
     """`module` maps normalised NCHW images to (features, logits), and is left as it is."""
-    on_cpu = copy.deepcopy(module).cpu().float()
-    network = OnPixels(on_cpu, preprocessing, outputs=2 if classes else 1).eval()
+    own = module if isinstance(module, torch.jit.ScriptModule) else copy.deepcopy(module)
+    network = OnPixels(own, preprocessing, outputs=2 if classes else 1).cpu().float().eval()
     network.requires_grad_(False)
     pixels = torch.from_numpy(probe_images(fixed_batch or 3, preprocessing.size))
     try:
@@ -69,7 +81,7 @@ def export_network(
         file=ONNX_FILE if format == "onnx" else TORCHSCRIPT_FILE,
         preprocessing=preprocessing,
         augmentation=augmentation,
-        features=expected[0].shape[1],
+        features=check_width(expected[0].shape[1]),
         classes=tuple(classes),
         fixed_batch=fixed_batch,
     )
@@ -92,17 +104,26 @@ def export_network(
 def _write_onnx(network: OnPixels, example: Tensor, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     program = torch.onnx.export(
-        network,
-        (example,),
-        input_names=["pixels"],
-        output_names=["features", "logits"][: network.outputs],
+        network.network,
+        (network.normalise(example),),
+        input_names=["images"],
+        output_names=["features", "logits"],
         dynamic_shapes=({0: "n"},),
         opset_version=OPSET,
         verbose=False,
     )
     assert program is not None
-    save_graph(program.model_proto, path)
+    graph = Graph(program.model_proto)
+    graph.take_pixels(network.preprocessing)
+    del graph.outputs[network.outputs :]
+    graph.save(path)
 
 
 def _write_torchscript(network: OnPixels, example: Tensor, path: Path) -> None:
-    torch.jit.save(torch.jit.trace(network, example, check_trace=False), path)
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(network, example, check_trace=False), saved)
+    # Its debugging notes hold local paths, which would change the bundle's id.
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            if not name.endswith((".debug_pkl", "serialization_id")):
+                target.writestr(zipfile.ZipInfo(name), source.read(name))

@@ -1,0 +1,43 @@
+"""The home folder, which holds the default bundle and the default store."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from models.errors import UserError
+
+# -P keeps a models.py in the user's own folder from shadowing ours.
+INIT_COMMAND = (sys.executable, "-P", "-c", "from elmserve.cli import main; main()", "init")
+
+
+def home() -> Path:
+    """Created on first use, for its owner alone."""
+    folder = Path(os.environ.get("ELMSERVE_HOME") or "~/.elmserve").expanduser().absolute()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def default_bundle() -> Path:
+    """Built once and never again: what users teach is stored under its id."""
+    bundle = home() / "default"
+    if not _is_built(bundle):
+        with FileLock(home() / "default.lock"):
+            if not _is_built(bundle):
+                _build(bundle)
+    return bundle
+
+
+def _is_built(bundle: Path) -> bool:
+    return bundle.is_dir() and any(bundle.iterdir())
+
+
+def _build(bundle: Path) -> None:
+    """In a child process, so that the server never holds torch in memory."""
+    print(f"Building the default bundle in {bundle}. This happens once.", file=sys.stderr)
+    if subprocess.run([*INIT_COMMAND, str(bundle)], stdout=sys.stderr).returncode:
+        raise UserError(
+            "The default bundle could not be built: mend the cause above, or name a bundle."
+        )
