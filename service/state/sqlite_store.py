@@ -14,10 +14,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from service.state import protocol
 from service.state.errors import FencedError, HistoryLostError, StoreUnavailableError
+from service.state.file_lock import locked
 from service.state.protocol import Commit, Hold, Tip
 
 SCHEMA = f"""
@@ -45,7 +44,6 @@ PRAGMA journal_size_limit = 16777216;
 READ_TIP = "SELECT tip FROM bundles WHERE bundle = ?"
 READ_SNAPSHOT_VERSION = "SELECT snapshot FROM bundles WHERE bundle = ?"
 READ_RECEIPT = "SELECT receipt FROM receipts WHERE bundle = ? AND key = ?"
-POLL_SECONDS = 0.0005  # File locks offer no wait with a time limit.
 
 
 class SqliteStore:
@@ -56,9 +54,6 @@ class SqliteStore:
         self._inode: int | None = None
         self._idle: deque[sqlite3.Connection] = deque()
         self._peeker: sqlite3.Connection | None = None
-        self._writer_lock = FileLock(f"{path}.write.lock", poll_interval=POLL_SECONDS)
-        self._turnstile = FileLock(f"{path}.queue.lock", poll_interval=POLL_SECONDS)
-        self._snapshot_lock = FileLock(f"{path}.snapshot.lock", timeout=0)
         self._tokens: set[str] = set()
 
     def register(self) -> None:
@@ -161,8 +156,8 @@ class SqliteStore:
     ) -> bool:
         with self._explained(), ExitStack() as stack:
             try:
-                stack.enter_context(self._snapshot_lock)
-            except Timeout:
+                stack.enter_context(locked(f"{self._path}.snapshot.lock", 0))
+            except TimeoutError:
                 return False
             if self.snapshot_version() != replaces or not replaces < version <= self.tip().version:
                 return False
@@ -262,19 +257,17 @@ class SqliteStore:
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         with self._explained():
-            # The next in line holds the turnstile, so a busy writer cannot keep jumping the queue.
-            with self._turnstile.acquire(protocol.LOCK_PATIENCE):
-                self._writer_lock.acquire(protocol.LOCK_PATIENCE)
-            try:
+            # The next in line holds the queue's lock, so a busy writer cannot keep barging in.
+            with locked(f"{self._path}.queue.lock", protocol.LOCK_PATIENCE):
+                writing = locked(f"{self._path}.write.lock", protocol.LOCK_PATIENCE)
+            with writing:
                 yield
-            finally:
-                self._writer_lock.release()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except Timeout:
+        except TimeoutError:
             raise protocol.lock_timeout() from None
         except (sqlite3.OperationalError, OSError) as error:
             raise StoreUnavailableError(
