@@ -37,8 +37,8 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
         return (samples >> 8).astype(np.uint8)
     values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
-    # A tenth of slack, for the overshoot that filters and colour conversions leave.
-    fitting = (white for white in (1, 255, 65535) if -0.1 * high <= low and high <= 1.1 * white)
+    # With slack, for the highlights and out-of-gamut colours that editors leave.
+    fitting = (white for white in (1, 255, 65535) if -high / 2 <= low and high <= 2 * white)
     white = next(fitting, None)
     values = values * (255 / white) if white else (values / 2 - low / 2) * (510 / (high - low or 1))
     return np.rint(values).clip(0, 255).astype(np.uint8)

@@ -1,6 +1,7 @@
 """Image files to the pixels that a CNN takes. Training and serving both come through here."""
 
 import io
+import struct
 from importlib.util import find_spec
 
 import numpy as np
@@ -23,6 +24,8 @@ IMAGE_SUFFIXES = frozenset(
     )
 )
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -45,7 +48,7 @@ def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
             extent = _load(image, preprocessing)
             small = _fit(resizable(image), extent, preprocessing)
             small = to_srgb(small, image.info.get("icc_profile"))
-            turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            turn = UPRIGHT.get(_orientation(image))
     except UserError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -65,23 +68,34 @@ def fit_array(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 
 def _open(data: bytes) -> Image.Image:
-    """Reads the header only."""
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
-        if data[4:8] != b"ftyp" or data[8:12] not in HEIF_BRANDS:
-            raise UserError(
-                "This is not an image that can be read: send a JPEG, PNG, WebP, AVIF, GIF, BMP, "
-                "TIFF or HEIC file."
-            ) from None
-        if not find_spec("pillow_heif"):
-            raise MissingExtraError("A HEIC image", "heic") from None
-        from pillow_heif import HeifImageFile
-
-        image = HeifImageFile(io.BytesIO(data))
+        image = _open_unusual(data)
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise _too_large()
     return image
+
+
+def _open_unusual(data: bytes) -> Image.Image:
+    if data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS:
+        if not find_spec("pillow_heif"):
+            raise MissingExtraError("A HEIC image", "heic")
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(io.BytesIO(data))
+    if data.startswith(TIFF_SIGNATURES):
+        from models.tiff import read_tiff
+
+        return read_tiff(data)
+    if data.startswith(JPEG_SIGNATURE):
+        raise UserError(
+            "This JPEG is cut off, damaged or has 12-bit samples: send a whole, 8-bit one."
+        )
+    raise UserError(
+        "This is not an image, or its header is damaged: send a JPEG, PNG, WebP, AVIF, GIF, BMP, "
+        "TIFF or HEIC file."
+    )
 
 
 def _load(image: Image.Image, preprocessing: Preprocessing) -> tuple[float, float]:
@@ -108,6 +122,14 @@ def _fit(
         box=(left, top, width - left, height - top),
         reducing_gap=3,
     )
+
+
+def _orientation(image: Image.Image) -> int:
+    """Viewers show a picture whose EXIF is broken, so it is not refused."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
 
 
 def _too_large() -> TooLargeError:

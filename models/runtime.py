@@ -114,7 +114,7 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
 
 @cache
 def _int8_overflows() -> bool:
-    """An x86 CPU without VNNI sums pairs of products in 16 bits, and needs slower, exact kernels."""
+    """Without VNNI, x86 sums pairs of products in 16 bits, and needs slower, exact kernels."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -102,7 +102,7 @@ class Graph:
             yield dict(zip(names, values, strict=True))
 
     def to_model(self, outputs: Sequence[onnx.ValueInfoProto] = ()) -> onnx.ModelProto:
-        """Without unused weights, or the exporter's notes: their local paths would change the id."""
+        """Without unused weights, or the exporter's notes, whose paths would change the id."""
         used = {name for node in self.nodes for name in _names_read(node)}
         weights = [
             numpy_helper.from_array(value, name)

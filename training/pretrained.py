@@ -12,7 +12,7 @@ from models.preprocessing import Preprocessing
 from training.int8.choice import try_int8
 from training.own_network import changed, class_names
 from training.own_onnx import import_onnx
-from training.sets import note
+from training.sets import ImageSet, note
 
 DEFAULT_BACKBONE = "convnext_tiny.fb_in22k_ft_in1k"
 CALIBRATION_IMAGES = 160
@@ -47,6 +47,12 @@ def prepare_backbone(
     if not int8 or (is_file and calibration is None):
         return backbone
     return try_int8(backbone, calibration(backbone.spec.preprocessing) if calibration else None)
+
+
+def sampler(images: ImageSet) -> Callable[[Preprocessing], np.ndarray]:
+    """A `calibration` that draws from a whole set, and skips its damaged images."""
+    chosen = np.random.default_rng(0).permutation(len(images))[:CALIBRATION_IMAGES]
+    return lambda preprocessing: images.read(chosen, preprocessing)[1]
 
 
 def _from_name(
