@@ -110,8 +110,10 @@ def check_format(found: int, what: str) -> None:
         )
 
 
-def damaged(what: str, cure: str = "restore the store from a backup") -> UnreadableStateError:
-    return UnreadableStateError(f"{what} is damaged, and nothing was overwritten: {cure}.")
+def damaged(what: str) -> UnreadableStateError:
+    return UnreadableStateError(
+        f"{what} is damaged, and nothing was overwritten: restore the store from a backup."
+    )
 
 
 def lock_timeout() -> StoreUnavailableError:

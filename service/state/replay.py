@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from models.bundle import Bundle
 from models.errors import UserError
 from service.state import frames, protocol, snapshots
-from service.state.errors import HistoryLostError
+from service.state.errors import HistoryLostError, UnreadableStateError
 from service.state.history import Change
 from service.state.protocol import Store, Tip
 from service.state.state import State
@@ -14,8 +14,14 @@ from service.state.state import State
 def restore(store: Store, bundle: Bundle, until: int | None = None) -> State:
     """The stored state, at its newest version or at `until`."""
     state = snapshots.load(store, bundle)
-    for later in replay(store, bundle, state, store.tip().version if until is None else until):
-        state = later
+    last = store.tip().version if until is None else until
+    try:
+        for later in replay(store, bundle, state, last):
+            state = later
+    except UnreadableStateError as error:
+        raise UnreadableStateError(
+            f"{error} All before it can be saved with: elmserve export --until {state.version}"
+        ) from error
     return state.solved()
 
 

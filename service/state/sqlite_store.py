@@ -44,6 +44,7 @@ PRAGMA journal_size_limit = 16777216;
 READ_TIP = "SELECT tip FROM bundles WHERE bundle = ?"
 READ_SNAPSHOT_VERSION = "SELECT snapshot FROM bundles WHERE bundle = ?"
 READ_RECEIPT = "SELECT receipt FROM receipts WHERE bundle = ? AND key = ?"
+PATIENCE_WHEN_STUCK = 0.05  # Behind a frozen worker, only the first writer waits in full.
 
 
 class SqliteStore:
@@ -55,6 +56,7 @@ class SqliteStore:
         self._idle: deque[sqlite3.Connection] = deque()
         self._peeker: sqlite3.Connection | None = None
         self._tokens: set[str] = set()
+        self._stuck = False
 
     def register(self) -> None:
         with self._explained():
@@ -257,9 +259,15 @@ class SqliteStore:
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         with self._explained():
-            # The next in line holds the queue's lock, so a busy writer cannot keep barging in.
-            with locked(f"{self._path}.queue.lock", protocol.LOCK_PATIENCE):
-                writing = locked(f"{self._path}.write.lock", protocol.LOCK_PATIENCE)
+            patience = PATIENCE_WHEN_STUCK if self._stuck else protocol.LOCK_PATIENCE
+            try:
+                # The next in line holds the queue's lock, so a busy writer cannot keep barging in.
+                with locked(f"{self._path}.queue.lock", patience):
+                    writing = locked(f"{self._path}.write.lock", patience)
+            except TimeoutError:
+                self._stuck = True
+                raise
+            self._stuck = False
             with writing:
                 yield
 

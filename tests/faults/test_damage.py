@@ -56,7 +56,7 @@ def test_a_missing_entry_is_not_skipped(start, redis_server, bundle):
     for label in "abc":
         teach(learner, label)
     redis_server.client.hdel(RawStore(redis_server.url, bundle.id).key, "entry:2")
-    with pytest.raises(UnreadableStateError, match="version 2"):
+    with pytest.raises(UnreadableStateError, match=r"version 2.*export --until 1"):
         start(redis_server.url)
 
 
