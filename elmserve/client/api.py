@@ -2,11 +2,13 @@
 
 import os
 import re
+import sys
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
@@ -32,10 +34,11 @@ from elmserve.client.transport import Transport
 Reply = TypeVar("Reply")
 
 # Predictions go in smaller requests, two at a time, so that the server never waits for our files.
-PREDICT_ITEMS = {"images": 32, "rows": 512}
+PREDICT_IMAGES = 32
+PREDICT_ROWS = 512
 PREDICT_REQUESTS = 2
 UPDATES_PAGE = 100
-ONE_ITEM = Limits(body_bytes=0, images=1, rows=1)
+ONE_ITEM = Limits(body_bytes=0, images=1, rows=1, values=0)
 
 
 class Client:
@@ -174,22 +177,27 @@ class Client:
         self,
         columns: Sequence[Column],
         fields: Mapping[str, Any],
-        at_most: Mapping[str, int] | None = None,
+        images: int = sys.maxsize,
+        rows: int = sys.maxsize,
     ) -> Iterator[Batch]:
         limits = self._limits if len(columns[0].values) > 1 else ONE_ITEM
-        unit = "images" if columns[0].name == "images" else "rows"
-        max_items = min(getattr(limits, unit), at_most[unit]) if at_most else getattr(limits, unit)
-        return pack(columns, fields, max_items, limits.body_bytes)
+        if columns[0].name == "images":
+            return pack(columns, fields, min(limits.images, images), limits.body_bytes)
+        # A number takes two bytes at least, so this many bytes cannot hold too many.
+        max_bytes = min(limits.body_bytes, 2 * limits.values)
+        return pack(columns, fields, min(limits.rows, rows), max_bytes)
 
     def _post(self, path: str, batch: Batch, reply: type[Reply], **options: Any) -> Reply:
         try:
             return decode(self._transport.send("POST", path, batch.body, **options), reply)
         except ElmserveError as error:
-            if error.item is not None and batch.start:
+            if error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and batch.length == 1:
+                error.item = 0
+            if error.item is not None:
                 # The server counts within this request; the caller counts within the whole call.
-                within, error.item = error.item, error.item + batch.start
-                pattern = rf"(?i)(?<=\bitem ){within}\b"
-                error.args = (re.sub(pattern, str(error.item), str(error), count=1),)
+                error.item += batch.start
+                sentence, found = re.subn(r"^Item \d+", f"Item {error.item}", str(error))
+                error.args = (sentence if found else f"Item {error.item}: {sentence}",)
             raise
 
     def _teach(self, batches: Iterator[Batch], key: str) -> Taught:
@@ -216,8 +224,8 @@ class Client:
                 prediction.version, prediction.head = reply.version, reply.head
             return reply.predictions
 
-        batches = self._pack([items], {}, PREDICT_ITEMS)
-        if len(items.values) <= min(PREDICT_ITEMS.values()):
+        batches = self._pack([items], {}, PREDICT_IMAGES, PREDICT_ROWS)
+        if len(items.values) <= PREDICT_IMAGES:
             return [prediction for batch in batches for prediction in ask(batch)]
         found: list[Prediction] = []
         asked: deque[Future[list[Prediction]]] = deque()

@@ -18,6 +18,7 @@ class Column(NamedTuple):
 
 class Batch(NamedTuple):
     start: int
+    length: int
     body: bytes
 
 
@@ -43,9 +44,9 @@ def pack(
             raise ElmserveError(f"Item {index}: {error}", item=index) from error
         item_size = sum(map(len, item)) + len(item)
         if items and (len(items) == max_items or size + item_size > room):
-            yield Batch(start, body(items))
+            yield Batch(start, len(items), body(items))
             items, start, size = [], index, 0
         items.append(item)
         size += item_size
     if items:
-        yield Batch(start, body(items))
+        yield Batch(start, len(items), body(items))

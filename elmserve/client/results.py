@@ -69,6 +69,7 @@ class Limits(Struct, frozen=True):
     body_bytes: int
     images: int
     rows: int
+    values: int
 
 
 class Learned(Struct, frozen=True, kw_only=True):

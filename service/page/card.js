@@ -4,7 +4,7 @@ import { CHOICES } from "./api.js";
 import { fromTemplate, percent, setBar } from "./dom.js";
 import { state } from "./state.js";
 
-const NOVEL = 0.9;
+const NOVEL = 0.5;
 
 function onKey(event, card) {
   const input = card.querySelector("input");
@@ -67,5 +67,5 @@ export function showPrediction(card, { head, top = [], novelty }) {
     return choice;
   });
   card.querySelector(".choices").replaceChildren(...choices);
-  card.querySelector(".novel").hidden = !(novelty >= NOVEL);
+  card.querySelector(".novel").hidden = !(novelty > NOVEL);
 }

@@ -32,7 +32,7 @@ async function sendUnrefused(batch, send, refused) {
       const index = error.status === 413 && batch.length === 1 ? 0 : error.item;
       if (index == null) throw error;
       const [{ file, folder }] = batch.splice(index, 1);
-      const reason = error.message.replace(/^item \d+\S*\s*/i, "");
+      const reason = error.message.replace(/^Item \d+: /, "");
       refused.push({ name: folder ? `${folder}/${file.name}` : file.name, reason });
     }
   }

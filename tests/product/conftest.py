@@ -1,0 +1,36 @@
+import pytest
+
+from elmserve import Client
+from models.bundle import Bundle
+from models.head import Head
+from models.rectifier import Rectifier
+from models.settings import HeadSettings
+from tests.cnn import FEATURES, tiny_backbone
+from tests.processes import Server
+from tests.product.helpers import KEY
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("product")
+    head = Head.create(FEATURES, HeadSettings(hidden=64))
+    backbone = tiny_backbone(folder / "cnn")
+    return Bundle(head, Rectifier.create(), backbone).save(folder / "bundle").path
+
+
+@pytest.fixture(scope="session")
+def server(bundle, tmp_path_factory):
+    """Needs a key, and takes only small bodies, so that small inputs have to be split."""
+    home = tmp_path_factory.mktemp("home")
+    env = {"ELMSERVE_API_KEY": KEY}
+    with Server(bundle, home, None, "--max-body-mb", 1, "--threads", 1, env=env) as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    """The server has no classes at the start of each test."""
+    with Client(server.url, KEY) as client:
+        for name in client.model().classes:
+            client.delete_class(name)
+        yield client
