@@ -9,27 +9,19 @@ from models.errors import UserError
 from training.data import Split
 from training.sets import ImageSet
 
-NAMES = ("cifar10", "cifar100", "svhn", "mnist", "caltech256")
 DIGITS = tuple(str(digit) for digit in range(10))
 CALTECH_TEST_SHARE = 0.2
 
 
 def load_torchvision(name: str, root: Path, split: Split = "train") -> ImageSet:
     """Reads the set from `root`, and downloads it there first if it is missing."""
-    key = canonical_name(name)
-    if key not in NAMES:
-        raise UserError(f"'{name}' is not a known data set: choose from {', '.join(NAMES)}.")
     try:
-        return _load(key, root, split)
+        return _load(name, root, split)
     except (RuntimeError, OSError) as error:
         raise UserError(
             f"Could not get {name} ({error}): put torchvision's files for it in {root}, "
             "or give your own copy as DATA."
         ) from None
-
-
-def canonical_name(name: str) -> str:
-    return name.lower().replace("-", "").replace("_", "")
 
 
 def _load(name: str, root: Path, split: Split) -> ImageSet:

@@ -178,6 +178,11 @@ def chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:
     return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
+def shuffled(indices: np.ndarray, seed: int) -> np.ndarray:
+    """Files are often sorted by class, while mixing and calibration want a fair sample."""
+    return np.random.default_rng(seed).permutation(indices)
+
+
 def ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` in threads, a bounded number of results ahead of the caller."""
     cores = available_cores()

@@ -1,0 +1,26 @@
+"""Label image files and folders with no server, as CSV on standard output."""
+
+import argparse
+import sys
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE")
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="an image or a folder")
+    parser.add_argument(
+        "--head", help="elm, cnn or rectified (default: elm once it knows two classes, else cnn)"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+
+
+def run(args: argparse.Namespace) -> None:
+    from models.bundle import Bundle
+    from training.data import find_images
+    from training.prediction import predict
+    from training.tables import write_table
+
+    paths = [image for path in args.paths for image in find_images(path)]
+    predictions = predict(Bundle.load(args.bundle), paths, args.head, args.device)
+    rows = ((path, label, f"{confidence:.4f}") for path, label, confidence in predictions)
+    write_table(sys.stdout, ("path", "label", "confidence"), rows)

@@ -1,0 +1,56 @@
+"""Finds the labels most likely wrong, from closed-form leave-one-out predictions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from models.bundle import Bundle
+from models.errors import UserError
+from models.examples import Examples
+from models.fitting import Fit
+from models.head import Head
+from models.settings import HeadSettings
+from training.encoder import Encoder
+from training.sets import ImageSet, VectorSet, chunks, positions_in
+
+BLOCK_ROWS = 8192
+
+
+class Suspect(NamedTuple):
+    path: str
+    label: str
+    suggested: str
+    score: float  # 1 minus the probability that all the other items give this label
+
+
+def audit(bundle: Bundle, data: ImageSet | VectorSet, device: str = "cpu") -> list[Suspect]:
+    """Every labeled item, worst first."""
+    encoder = Encoder.of(bundle.backbone, data, device)
+    indices, features = encoder.features(data, data.labeled, "Reading")
+    labels = data.label_names(indices)
+    suggested, scores = score_labels(features, labels)
+    return [
+        Suspect(data.names[indices[row]], labels[row], suggested[row], float(scores[row]))
+        for row in np.argsort(-scores, kind="stable")
+    ]
+
+
+def score_labels(features: np.ndarray, labels: list[str]) -> tuple[list[str], np.ndarray]:
+    """A fresh head judges them, since a taught one may have learned these very labels."""
+    if len(set(labels)) < 2:
+        raise UserError("An audit compares classes: give readable items of at least two.")
+    blocks = [
+        Examples(features[rows], [labels[row] for row in rows])
+        for rows in chunks(np.arange(len(labels)), BLOCK_ROWS)
+    ]
+    fit = Fit(Head.create(features.shape[1], HeadSettings(method="plain")))
+    for examples in blocks:
+        fit.add(examples)
+    head = fit.finish()
+    suggested, scores = [], []
+    for examples in blocks:
+        probabilities = head.held_out_probabilities(examples)
+        own = positions_in(head.classes, examples.labels)
+        scores.append(1 - probabilities[np.arange(len(own)), own].astype(np.float64))
+        suggested += [head.classes[column] for column in probabilities.argmax(axis=1)]
+    return suggested, np.concatenate(scores)

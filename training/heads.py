@@ -1,0 +1,107 @@
+"""The heads of a bundle under their names in the HTTP API, and the data that they can read."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from models.bundle import Bundle
+from models.calibration import softmax
+from models.errors import UserError
+from models.head import Head
+from training.archives import Archive
+from training.data import Split, load_data
+from training.encoder import Batch
+from training.logits import load_logits
+from training.sets import ImageSet, VectorSet, positions_in
+from training.tables import read_table
+
+
+class Classifier(NamedTuple):
+    classes: tuple[str, ...]
+    probabilities: Callable[[Batch], np.ndarray]
+
+
+def classifiers(bundle: Bundle, data: ImageSet | VectorSet) -> dict[str, Classifier]:
+    """Those that can read `data`. The first is the one that the service would answer with."""
+    rectifier = bundle.rectifier
+    if isinstance(data, VectorSet) and data.are_logits:
+        raw = Classifier(data.classes, lambda batch: softmax(batch.features))
+        if not rectifier.classes:
+            return {"cnn": raw}
+        rectified = Classifier(data.classes, lambda b: rectifier.predict(b.features).probabilities)
+        return {"rectified": rectified._replace(classes=rectifier.classes), "cnn": raw}
+    found = {}
+    if bundle.head is not None and len(bundle.head.classes) >= 2:
+        found["elm"] = _on_features(bundle.head)
+    if isinstance(data, ImageSet) and bundle.backbone and bundle.backbone.spec.classes:
+        classes = bundle.backbone.spec.classes
+        found["cnn"] = Classifier(classes, lambda batch: softmax(_logits(batch)))
+        if rectifier.features == len(classes):
+            found["rectified"] = Classifier(
+                rectifier.classes, lambda batch: rectifier.predict(_logits(batch)).probabilities
+            )
+    if not found:
+        raise UserError(
+            "This bundle knows fewer than two classes: make one with 'elmserve train', "
+            "or save what a server was taught with 'elmserve export'."
+        )
+    return found | {name: _on_features(head) for name, head in bundle.extra_heads.items()}
+
+
+def load_for(bundle: Bundle, path: Path, split: Split) -> ImageSet | VectorSet:
+    """Labeled images, features or logits, checked against what the bundle takes."""
+    data = _aligned(load_logits(path), bundle) if _has_logits(path) else load_data(path, split)
+    if not len(data.labeled):
+        raise UserError(f"{path} has no labels: give labeled data, or use 'elmserve predict'.")
+    if isinstance(data, VectorSet) and not data.are_logits:
+        if bundle.head is None:
+            raise UserError(f"{path} holds features, but this bundle takes logits: give those.")
+        if data.vectors.shape[1] != bundle.head.features:
+            raise UserError(
+                f"{path} holds {data.vectors.shape[1]} features a row, but this bundle takes "
+                f"{bundle.head.features}: give features from the network that it was made for."
+            )
+    return data
+
+
+def _has_logits(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.suffix.lower() == ".npz":
+        return "logits" in Archive(path)
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return False
+    table = read_table(path, ["label"])
+    numbers = [cell for cell in table.rows[0][table.position("label") + 1 :] if cell[-1:].isdigit()]
+    return "path" not in map(str.casefold, table.header) and len(numbers) >= 2
+
+
+def _aligned(data: VectorSet, bundle: Bundle) -> VectorSet:
+    """With its columns in the order of the rectifier's."""
+    wanted = bundle.rectifier.classes
+    if not wanted:
+        return data
+    columns = positions_in(data.classes, wanted)
+    if (columns < 0).any() or len(wanted) != len(data.classes):
+        odd = sorted(set(wanted) ^ set(data.classes))
+        raise UserError(
+            f"The logits' columns and the rectifier's classes differ ({', '.join(odd[:5])}): "
+            "give the same CNN's logits, with the same class names."
+        )
+    labels = np.append(np.argsort(columns), -1)[data.labels]
+    return replace(data, classes=wanted, labels=labels, vectors=data.vectors[:, columns])
+
+
+def _on_features(head: Head) -> Classifier:
+    # An ablation head without fusion reads only the last stage, which comes first.
+    return Classifier(
+        head.classes, lambda batch: head.predict(batch.features[:, : head.features]).probabilities
+    )
+
+
+def _logits(batch: Batch) -> np.ndarray:
+    assert batch.logits is not None
+    return batch.logits
