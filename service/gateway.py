@@ -167,7 +167,7 @@ class Exchange:
     def _record(self, status: int) -> None:
         scope, seconds = self._scope, perf_counter() - self._started
         method, path = scope["method"], scope["path"]
-        route = self.route or getattr(scope.get("route"), "path_format", path)
+        route = self.route or str(getattr(scope.get("route"), "path_format", path))
         self.call.engine.metrics.count_request(route, status, seconds)
         changes = method in ("PATCH", "DELETE") or path == "/partial-fit"
         if status >= 400 or changes or seconds > SLOW_SECONDS or self._gateway.access_log:

@@ -28,7 +28,7 @@ MOST_IDLE_SERIES = 8
 class Seat(NamedTuple):
     """A worker's place among its peers, and the descriptor of the file that they share."""
 
-    index: int
+    number: int
     workers: int
     file: int
 
@@ -36,7 +36,7 @@ class Seat(NamedTuple):
 class Series:
     """A counter, gauge or histogram, with cells for every combination of its labels' values."""
 
-    cells: memoryview
+    cells: "memoryview[float]"
 
     def __init__(
         self, kind: type, name: str, text: str, buckets: Sequence[float] = (), **labels: Sequence
@@ -103,7 +103,7 @@ class Metrics:
         table = np.frombuffer(mmap.mmap(seat.file, 0)).reshape(seat.workers, -1)
         self._columns = np.split(table, np.cumsum(sizes)[:-1], axis=1)
         for series, columns in zip(self._series, self._columns, strict=True):
-            series.cells = columns[seat.index].data
+            series.cells = columns[seat.number].data
         # A worker that died in this seat may have left a depth behind.
         self.queue_depth.set(0)
 

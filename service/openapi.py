@@ -195,7 +195,7 @@ UPDATES = _operation(Updates)
 CHANGE = _operation(Version)
 RENAME = _operation(Version, _json(RenameBody, rename={"name": "rose"}))
 MODEL = _operation(Model)
-PROBE = {"security": []}
+PROBE: Schema = {"security": []}
 
 
 def complete(app: FastAPI) -> Schema:

@@ -113,7 +113,8 @@ def _read_images(tensor: Input, binary: memoryview) -> list[bytes]:
     check_count(count, "images", MAX_IMAGES)
     if tensor.data is not None:
         return from_base64(_flat(tensor, str))
-    images, end = [], 0
+    images: list[bytes] = []
+    end = 0
     while len(images) < count and end + LENGTH.size <= len(binary):
         start = end + LENGTH.size
         end = start + LENGTH.unpack_from(binary, end)[0]

@@ -66,7 +66,7 @@ class FedServer(uvicorn.Server):
             connection = socket.socket(fileno=descriptor)
             task = loop.create_task(loop.connect_accepted_socket(self._protocol, connection))
             self.server_state.tasks.add(task)  # type: ignore[arg-type]
-            task.add_done_callback(self.server_state.tasks.discard)  # type: ignore[arg-type]
+            task.add_done_callback(self.server_state.tasks.discard)
 
     def _protocol(self) -> asyncio.Protocol:
         return self.config.http_protocol_class(  # type: ignore[call-arg]

@@ -1,0 +1,115 @@
+"""How requests share the CNN, the batches and the queue."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from models.errors import UserError
+from service.batching import Batcher
+from service.extractor import Extractor
+from tests.cnn import SIZE, photo, tiny_backbone
+from tests.http.helpers import metric, ok, refused, serving
+from tests.processes import PATIENCE, eventually
+
+GREY = np.full((SIZE, SIZE, 3), 128, np.uint8)
+
+
+@pytest.fixture
+def extractor(tmp_path):
+    extractor = Extractor(tiny_backbone(tmp_path), "cpu", 1, lambda size: None)
+    yield extractor
+    extractor.close()
+
+
+def test_a_small_request_overtakes_a_large_one(extractor):
+    order, both_queued = [], threading.Event()
+
+    def prepare(name):
+        both_queued.wait(PATIENCE)
+        order.append(name)
+        return GREY
+
+    async def run():
+        large = asyncio.ensure_future(extractor.extract(1000, lambda _: prepare("large")))
+        small = asyncio.ensure_future(extractor.extract(1, lambda _: prepare("small")))
+        await asyncio.sleep(0)
+        both_queued.set()
+        await asyncio.gather(large, small)
+
+    asyncio.run(run())
+    assert order.index("small") < 100
+    assert len(order) == 1001
+
+
+def test_a_bad_image_ends_its_request_early(extractor):
+    seen = []
+
+    def prepare(item):
+        seen.append(item)
+        if item in (70, 71):
+            raise UserError("bad")
+        return GREY
+
+    with pytest.raises(UserError) as caught:
+        asyncio.run(extractor.extract(1000, prepare))
+    assert caught.value.item == 70
+    assert len(seen) < 200
+
+
+def test_a_batch_is_what_waits_and_survives_failure_and_cancellation():
+    batches = []
+
+    async def double(items):
+        batches.append(items)
+        if 0 in items:
+            raise ValueError
+        return [2 * item for item in items]
+
+    async def run():
+        batcher = Batcher(double, most=3)
+        futures = [batcher.submit(item) for item in (1, 2, 3, 4)]
+        futures.pop(1).cancel()
+        assert await asyncio.gather(*futures) == [2, 6, 8]
+        with pytest.raises(ValueError):
+            await batcher.submit(0)
+        assert await batcher.submit(5) == 10
+
+    asyncio.run(run())
+    assert batches == [[1, 2, 3], [4], [0], [5]]
+
+
+def test_a_full_queue_refuses_at_once_while_the_probes_answer(bundle, tmp_path):
+    image, release = photo(0, 0), threading.Event()
+    with serving(bundle, tmp_path, threads=1, max_queue=2) as client, ThreadPoolExecutor() as pool:
+
+        def stall(_):
+            started.set()
+            release.wait(PATIENCE)
+            return GREY
+
+        started = threading.Event()
+        client.portal.start_task_soon(client.app.engine.extractor.extract, 1, stall)
+        started.wait(PATIENCE)
+        try:
+            waiting = [pool.submit(client.post, "/predict", content=image) for _ in range(2)]
+            eventually(lambda: metric(client, "queue_depth") == 2)
+            reply = client.post("/predict", content=image)
+            refused(reply, 429, "queue is full")
+            assert reply.headers["retry-after"] == "1"
+            ok(client.get("/health/ready"))
+            ok(client.post("/rectify", json={"logits": [0, 1]}))
+        finally:
+            release.set()
+        assert [future.result().status_code for future in waiting] == [200, 200]
+        ok(client.post("/predict", content=image))
+
+
+def test_bodies_in_memory_are_bounded(client):
+    memory = client.app.engine.memory
+    with memory.holding(memory.capacity - 10):
+        refused(client.post("/predict", content=photo(0, 0)), 429, "queue is full")
+        ok(client.get("/health/live"))
+    ok(client.post("/predict", content=photo(0, 0)))
