@@ -28,7 +28,7 @@ class Peers(NamedTuple):
 
     total: Callable[[Array], Array]  # sums an array over them
     rank: int
-    count: int
+    size: int
 
 
 class Fit(Generic[HeadType]):
@@ -157,7 +157,7 @@ def _total(arrays: list[Array], peers: Peers) -> list[Array]:
 
 def _gathered(sample: Memory, peers: Peers) -> Memory:
     data = np.frombuffer(pack({}, sample.to_tensors()), np.uint8)
-    ends = np.cumsum(peers.total(len(data) * (np.arange(peers.count) == peers.rank)))
+    ends = np.cumsum(peers.total(len(data) * (np.arange(peers.size) == peers.rank)))
     everyone = np.zeros(ends[-1], np.uint8)
     everyone[ends[peers.rank] - len(data) : ends[peers.rank]] = data
     gathered = Memory()

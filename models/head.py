@@ -18,7 +18,7 @@ from models.labels import clean_name, name_key
 from models.lesson import CHUNK_ROWS, UNJUDGED, Lesson
 from models.limits import MAX_FEATURES
 from models.memory import Memory
-from models.packing import pack, prefixed, under, unpacking
+from models.packing import Tensors, pack, prefixed, under, unpacking
 from models.ridge import Ridge
 from models.scores import class_scales, familiarity
 from models.settings import HeadSettings
@@ -45,7 +45,7 @@ class Head:
     serial: int = 0  # rows ever learned, undone ones included
     seed: int = 0
 
-    validates_on_corrections: ClassVar[bool] = False
+    validates_on_every_row: ClassVar[bool] = False
 
     @classmethod
     def create(cls, features: int, settings: HeadSettings | None = None, seed: int = 0) -> Self:
@@ -175,8 +175,8 @@ class Head:
         lesson = replace(self.resolve(examples, classes), serial=self.serial)
         if tuning:
             lesson = replace(lesson, tuning=tuning, replaced_tuning=self.tuning)
-        labeled = lesson.targets.any(axis=1)
-        if labeled.any():
+        labeled = lesson.targets.sum(axis=1) > 0
+        if (labeled & ~lesson.pseudo).any():
             lesson = replace(lesson, was_right=self._judge(lesson))
         if not labeled.all():
             lesson = self.learn(lesson.without_unlabeled())._pseudo_label(lesson, ~labeled)
@@ -209,15 +209,15 @@ class Head:
     def trusts(self, prediction: Prediction) -> Array:
         """Which predictions are good enough for pseudo labels."""
         confident = prediction.probabilities.max(axis=1) >= self.tuning.confident
-        return self.settings.paper | (confident & np.less_equal(prediction.novelty, 0.5))
+        familiar = prediction.novelty is None or prediction.novelty <= 0.5
+        return self.settings.paper | (confident & familiar)
 
     def tuning_after(
         self, examples: Examples, classes: Sequence[str] | None = None
     ) -> Tuning | None:
         """Slow when one is due, so call it outside any lock and hand the result to `plan`."""
         pseudo = examples.pseudo | np.array([not shares for shares in examples.shares])
-        weights = examples.weight_array
-        if not self._tuning_due(weights @ ~pseudo, weights @ pseudo):
+        if not self._tuning_due(examples.weight_array, pseudo):
             return None
         lesson = self.plan(examples, None, classes)
         return None if lesson.empty else tune(self.learn(lesson))
@@ -227,12 +227,12 @@ class Head:
             return lesson.replaced_tuning
         # A tuning that saw these rows may have been spoiled by them.
         seen = lesson.serial < self.tuning.serial
-        weights, pseudo = lesson.weights, lesson.pseudo
-        if seen or self._tuning_due(-(weights @ ~pseudo), -(weights @ pseudo)):
+        if seen or self._tuning_due(-lesson.weights, lesson.pseudo):
             return tune(self.unlearn(lesson))
         return None
 
-    def _tuning_due(self, more_labeled: float, more_pseudo: float) -> bool:
+    def _tuning_due(self, weights: Array, is_pseudo: Array) -> bool:
+        more_labeled, more_pseudo = weights[~is_pseudo].sum(), weights[is_pseudo].sum()
         tuning, solver = self.tuning, self.solver
         labeled = solver.labeled.mass.sum() + more_labeled
         pseudo = solver.pseudo.mass.sum() + more_pseudo
@@ -287,6 +287,8 @@ class Head:
         return replace(self, solver=solver, tuning=tuning)
 
     def unlearn(self, lesson: Lesson, tuning: Tuning | None = None) -> Self:
+        if lesson.empty:
+            return self
         solver = self.solver
         for rows, pseudo in lesson.rows(self.layer.precise, self.class_table):
             solver = solver.minus(rows, pseudo)
@@ -333,7 +335,7 @@ class Head:
             "serial": self.serial,
             "seed": self.seed,
         }
-        tensors = {}
+        tensors: Tensors = {}
         for name in ("layer", "solver", "sample", "corrections"):
             tensors |= prefixed(name, getattr(self, name).to_tensors())
         return pack(header, tensors)

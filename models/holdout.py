@@ -67,7 +67,7 @@ class Holdout:
         fitted, whitened = self.h @ beta, inverse.whiten(self.h)
         corrected = inverse.correct(whitened)
         outputs = fitted[self.queries]
-        energy = np.broadcast_to(np.vecdot(cross, beta, axis=0), outputs.shape).copy()
+        energy = np.broadcast_to((cross * beta).sum(axis=0), outputs.shape).copy()
         for items, queries, rows, roots, y in self.batches:
             own = whitened[rows].mT
             leverage = (corrected[rows] @ own) * roots[:, :, None] * roots[:, None, :]

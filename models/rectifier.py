@@ -44,7 +44,7 @@ def logits_from_probabilities(probabilities: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Rectifier(Head):
-    validates_on_corrections: ClassVar[bool] = True
+    validates_on_every_row: ClassVar[bool] = True
 
     @classmethod
     def create(cls, settings: HeadSettings | None = None, seed: int = 0) -> Self:  # type: ignore[override]
@@ -160,7 +160,7 @@ class Rectifier(Head):
         return tuning if selected else tuning.model_copy(update={"link": temperature})
 
     def _helps(self, before: Array, after: Array, held: Validation) -> bool:
-        """Whether the gain is clear, and outweighs what could be lost where the labels are silent."""
+        """Whether the gain is clear, and outweighs what may be lost where labels are silent."""
         labels, importance = held.labels, held.importance
         loss = importance * log_losses(before, labels)
         gain = loss - importance * log_losses(after, labels)

@@ -50,9 +50,6 @@ class Ridge:
     def mass(self) -> Array:
         return self.labeled.mass + self.pseudo_weight * self.pseudo.mass
 
-    def trace(self) -> float:
-        return self.labeled.trace() + self.pseudo_weight * self.pseudo.trace()
-
     def plus(self, rows: Rows, pseudo: bool = False) -> Self:
         before = self.pseudo if pseudo else self.labeled
         after = before.plus(rows)

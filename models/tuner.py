@@ -11,6 +11,7 @@ from models.classes import LABELED
 from models.holdout import HeldOut, Holdout
 from models.ridge import Ridge
 from models.scores import familiarity
+from models.sums import Sums
 from models.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 RIDGE_FLOOR, RIDGE_USUAL, RIDGE_STEPS = 1 / 16, 1 / 2, 13
 FEWEST_TO_CHOOSE = 20
 MAX_PSEUDO_WEIGHT = 0.15
+PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they add to accuracy
 FLOAT32_CONDITION = 3e5
 
 
@@ -36,29 +38,32 @@ class Validation:
 
 
 def tune(head: "Head") -> Tuning:
-    ridge = head.solver
-    if ridge.labeled.gram:
-        ridge = replace(ridge, labeled=ridge.labeled.folded(), pseudo=ridge.pseudo.folded())
-    ridge = ridge.with_weights(ridge.penalty, pseudo_weight(head))
-    trace = ridge.trace()
-    variance = _row_variance(head, ridge)
+    solver, weight = head.solver, pseudo_weight(head)
+    # Pseudo labels echo the true ones that they came from, so validation must go without them.
+    labeled = solver.labeled.folded() if solver.labeled.gram else solver.labeled
+    ridge = Ridge(labeled, Sums.empty(head.width, len(head.classes)))
+    trace = labeled.trace() + weight * solver.pseudo.trace()
+    if head.class_table.tally[LABELED].any():
+        variance = head.usual_weight * _row_variance(labeled)
+    else:
+        variance = weight * _row_variance(solver.pseudo)
     # The bound on the condition number keeps the factorisation sound whatever was taught.
     lowest = max(head.settings.ridge or RIDGE_FLOOR * variance, 1e-12 * trace, 1e-12)
     usual = max(head.settings.ridge or RIDGE_USUAL * variance, lowest)
     tuning = Tuning(
         ridge=usual,
-        pseudo_weight=ridge.pseudo_weight,
+        pseudo_weight=weight,
         link=head.usual_link,
         serial=head.serial,
-        labeled_mass=ridge.labeled.mass.sum(),
-        pseudo_mass=ridge.pseudo.mass.sum(),
+        labeled_mass=labeled.mass.sum(),
+        pseudo_mass=solver.pseudo.mass.sum(),
     )
     if not len(head.sample) or len(head.classes) < 2:
         return tuning
     dtype = np.float32 if trace < FLOAT32_CONDITION * lowest else np.float64
     holdout = Holdout(head.sample, head.layer.like(np.empty(0, dtype)), head.class_table)
     suspect = head.sample.records["suspect"][holdout.latest]
-    usable = holdout.leave_their_class(ridge) & (head.validates_on_corrections | ~suspect)
+    usable = head.validates_on_every_row | (holdout.leave_their_class(ridge) & ~suspect)
     if not usable.any():
         return tuning
     labels = holdout.labels[usable]
@@ -67,7 +72,7 @@ def tune(head: "Head") -> Tuning:
 
     @cache
     def held_out(penalty: float) -> HeldOut:
-        trial = ridge.with_weights(penalty, ridge.pseudo_weight)
+        trial = replace(ridge, penalty=penalty)
         return holdout.under(trial, trial.fresh_inverse(dtype))
 
     def squared_error(step: int) -> float:
@@ -98,10 +103,12 @@ def tune(head: "Head") -> Tuning:
     probabilities = head.probabilities(tuning, features, validation.scores)
     fair = importance * ~validation.suspect
     right = probabilities.argmax(axis=1) == labels
+    pseudo_share = 1 - tuning.labeled_mass / (tuning.labeled_mass + weight * tuning.pseudo_mass)
     return Tuning.model_validate(
         tuning.model_dump()
         | {
             "ridge": penalty,
+            "link": [term / (1 + PSEUDO_SOFTENING * pseudo_share) for term in tuning.link],
             "familiar": np.quantile(familiar, 0.05),
             "familiar_spread": max(familiar.std(), 0.02),
             "confident": min(np.quantile(probabilities.max(axis=1), 0.25), 0.9),
@@ -121,11 +128,8 @@ def pseudo_weight(head: "Head") -> float:
     return min(MAX_PSEUDO_WEIGHT, budget / max(head.solver.pseudo.mass.sum(), budget))
 
 
-def _row_variance(head: "Head", ridge: Ridge) -> float:
-    """The weighted squared distance of a typical row from the mean row."""
-    sums, weight = ridge.labeled, 1.0
-    if not head.class_table.tally[LABELED].any():
-        sums, weight = ridge.pseudo, ridge.pseudo_weight
+def _row_variance(sums: Sums) -> float:
+    """The squared distance of a typical row from the mean row."""
     mass = max(sums.mass.sum(), 1e-12)
     square, mean = sums.trace() / mass, sums.cross.sum(axis=1) / mass
-    return weight * head.usual_weight * max(square - mean @ mean, 1e-3 * square, 1e-9)
+    return max(square - mean @ mean, 1e-3 * square, 1e-9)
