@@ -71,8 +71,8 @@ class Bundle:
         for name, head in heads.items():
             if head is not None:
                 (folder / name).write_bytes(head.to_bytes())
-        if self.backbone:
-            shutil.copyfile(self.backbone.path, folder / self.backbone.spec.file)
+        for path in self.backbone.files if self.backbone else ():
+            shutil.copyfile(path, folder / path.name)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             parent=self.parent,

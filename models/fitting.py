@@ -10,6 +10,7 @@ from array_api_compat import array_namespace, to_device
 from models.arrays import Array, DeviceArray
 from models.examples import Examples
 from models.head import Head
+from models.hidden import unit_length
 from models.lesson import CHUNK_ROWS, Lesson
 from models.memory import SAMPLE_SIZE, Memory
 from models.packing import pack, unpacking
@@ -46,17 +47,13 @@ class Fit(Generic[HeadType]):
         peers: Peers | None = None,
     ) -> None:
         self._head, self._classes, self._peers = head, classes, peers
-        # Products of unit-length rows lose nothing that matters in float32; the sums are float64.
-        self._like: DeviceArray = np.empty(0, np.float64 if head.settings.paper else np.float32)
-        if device != "cpu":
-            import torch
-
-            self._like = torch.empty(0, dtype=torch.float64, device=device)
+        self._device = device
         self._sums: Sums | None = None
         self._waiting: list[Rows] = []
         self._sample = Memory()
 
-    def add(self, examples: Examples) -> None:
+    def add(self, examples: Examples, *, calibrate: bool = True) -> None:
+        """Do not calibrate on images that the CNN was trained on: it is too sure of them."""
         if self._sums is None:
             self._start(examples.features)
         lesson = self._head.resolve(examples, self._classes).without_unlabeled()
@@ -68,7 +65,8 @@ class Fit(Generic[HeadType]):
         table = head.class_table.counted(lesson.tally(head.class_table, lesson.weights))
         self._head = replace(head, class_table=table)
         self._waiting += (rows for rows, _ in lesson.rows(self._layer, table))
-        self._sample += Memory.of(lesson)
+        if calibrate:
+            self._sample += Memory.of(lesson)
         if sum(len(rows.h) for rows in self._waiting) >= CHUNK_ROWS:
             self._flush()
 
@@ -97,6 +95,7 @@ class Fit(Generic[HeadType]):
             label = dict.fromkeys(names, 1 / len(names)) if names else "0"
             examples = Examples(features, [label] + [None] * (len(features) - 1))
             self._head = self._head.with_new_classes(self._head.resolve(examples, self._classes))
+        self._like = _working_precision(features, self._head.settings.paper, self._device)
         self._layer = self._head.layer.like(self._like)
         empty = Sums.empty(self._head.width, len(self._head.classes))
         xp, device = array_namespace(self._like), self._like.device
@@ -126,6 +125,17 @@ class Fit(Generic[HeadType]):
             self._sums = self._sums.plus(Rows(xp.concat(h), xp.concat(y), sum(mass))).folded()
             self._waiting = []
         self._sample = _thinned(self._sample)
+
+
+def _working_precision(features: Array, paper: bool, device: str) -> DeviceArray:
+    """An empty array of the type that rows are multiplied in. The sums are always float64."""
+    if device != "cpu":
+        import torch
+
+        return torch.empty(0, dtype=torch.float64, device=device)
+    # Float32 is twice as fast, and its error is far below the ridge unless rows nearly coincide.
+    distinct = not paper and unit_length(features).var(axis=0).sum() > 0.1
+    return np.empty(0, np.float32 if distinct else np.float64)
 
 
 def _thinned(sample: Memory) -> Memory:

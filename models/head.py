@@ -1,165 +1,25 @@
 """The ELM head: an immutable classifier over feature vectors. Every change gives a new one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import ClassVar, NamedTuple, Self
+from dataclasses import replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from models.arrays import Array
-from models.calibration import LINK_SPREAD, USUAL_LINK, combine, fit_weights, link_terms
-from models.classes import LABELED, MENTIONS, RETIRED, Classes, move_columns, spread_columns
-from models.errors import ConflictError, UserError
+from models.classes import MENTIONS, RETIRED, move_columns, spread_columns
+from models.classifier import Classifier, Prediction
 from models.examples import Examples, checked_vectors
-from models.hidden import HiddenLayer
 from models.holdout import Holdout
 from models.labels import clean_name, name_key
-from models.lesson import CHUNK_ROWS, UNJUDGED, Lesson
-from models.limits import MAX_FEATURES
+from models.lesson import UNJUDGED, Lesson
 from models.memory import Memory
-from models.packing import Tensors, pack, prefixed, under, unpacking
-from models.ridge import Ridge
-from models.scores import class_scales, familiarity
-from models.settings import HeadSettings
-from models.tuner import Validation, tune
+from models.tuner import tune
 from models.tuning import Tuning
 
-RECALLED_SHARE = 0.9
 
-
-class Prediction(NamedTuple):
-    probabilities: Array  # (n, C)
-    # (n,), 0 to 1. Above one half, a row is less familiar than 95% of those that were taught.
-    novelty: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class Head:
-    layer: HiddenLayer
-    solver: Ridge
-    class_table: Classes = field(default_factory=Classes)
-    tuning: Tuning = field(default_factory=Tuning)
-    sample: Memory = field(default_factory=Memory)
-    corrections: Memory = field(default_factory=Memory)
-    serial: int = 0  # rows ever learned, undone ones included
-    seed: int = 0
-
-    validates_on_every_row: ClassVar[bool] = False
-
-    @classmethod
-    def create(cls, features: int, settings: HeadSettings | None = None, seed: int = 0) -> Self:
-        if not 1 <= features <= MAX_FEATURES:
-            raise UserError(f"A head takes 1 to {MAX_FEATURES:,} features, not {features:,}.")
-        layer = HiddenLayer.draw(features, settings or HeadSettings(), seed)
-        return cls(layer, Ridge.empty(layer.width), seed=seed)
-
-    # What it knows
-
-    @property
-    def settings(self) -> HeadSettings:
-        return self.layer.settings
-
-    @property
-    def features(self) -> int:
-        return self.layer.features
-
-    @property
-    def width(self) -> int:
-        return self.layer.width
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.class_table.names
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(zip(self.classes, map(round, self.class_table.tally[LABELED]), strict=True))
-
-    @property
-    def ridge(self) -> float:
-        return self.tuning.ridge
-
-    @property
-    def accuracy(self) -> float | None:
-        """Leave-one-out at the last tuning, and each fair label since, judged before learning."""
-        records, tuning = self.sample.records, self.tuning
-        since = records["was_right"][(records["serial"] >= tuning.serial) & ~records["suspect"]]
-        judged = tuning.samples + np.count_nonzero(since != UNJUDGED)
-        right = (tuning.accuracy or 0) * tuning.samples + np.count_nonzero(since == 1)
-        return float(right / judged) if judged and len(self.classes) > 1 else None
-
-    @property
-    def usual_weight(self) -> float:
-        labels = self.class_table.tally[LABELED].sum()
-        return self.solver.labeled.mass.sum() / labels if labels else 1.0
-
-    # Predicting
-
-    def predict(self, features: Array) -> Prediction:
-        return self._predict(checked_vectors(features, self.features))
-
-    def _predict(self, inputs: Array) -> Prediction:
-        if not self.classes:
-            raise ConflictError("The head knows no class yet: teach it with POST /partial-fit.")
-        if len(inputs) > CHUNK_ROWS:
-            parts = map(self._predict, np.split(inputs, range(CHUNK_ROWS, len(inputs), CHUNK_ROWS)))
-            return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
-        weights, class_sums = self._scoring
-        h = self.layer(inputs)
-        scores = h @ weights
-        probabilities = self.probabilities(self.tuning, inputs, scores)
-        shortfall = self.tuning.familiar - familiarity(h, class_sums[scores.argmax(axis=1)], scores)
-        novelty = 0.5 + 0.5 * np.tanh(shortfall / self.tuning.familiar_spread)
-        if len(self.corrections):
-            rows, ids = self.corrections.recall(inputs)
-            for row, column in zip(rows, self.class_table.columns(ids.tolist()), strict=True):
-                if column not in (RETIRED, probabilities[row].argmax()):
-                    probabilities[row] *= 1 - RECALLED_SHARE
-                    probabilities[row, column] += RECALLED_SHARE
-        return Prediction(probabilities, novelty)
-
-    @cached_property
-    def _scoring(self) -> tuple[Array, Array]:
-        beta, cross = self.solver.solution.beta, self.solver.cross
-        scales = self.scales(np.einsum("dc,dc->c", cross, beta), self.solver)
-        return np.multiply(beta, scales, dtype=np.float32), cross.astype(np.float32).T
-
-    def scales(self, energy: Array, solver: Ridge) -> Array:
-        if self.settings.paper:
-            return np.ones(1)
-        return class_scales(energy / self.usual_weight, solver.mass / self.usual_weight)
-
-    @property
-    def usual_link(self) -> tuple[float, ...]:
-        return USUAL_LINK
-
-    def probabilities(self, tuning: Tuning, inputs: Array, scores: Array) -> Array:
-        return combine(link_terms(scores), tuning.link)
-
-    def calibrated(self, tuning: Tuning, held: Validation) -> Tuning:
-        terms = link_terms(held.scores)
-        link = fit_weights(terms, held.labels, held.importance, USUAL_LINK, LINK_SPREAD)
-        return tuning.model_copy(update={"link": link})
-
-    def held_out_probabilities(self, examples: Examples) -> Array:
-        """For labeled examples that it has learned: what it would say without each."""
-        memory = Memory.of(self.resolve(examples))
-        holdout = Holdout(memory, self.layer.like(self.solver.cross), self.class_table)
-        held = holdout.under(
-            self.solver, self.solver.solution.inverse or self.solver.fresh_inverse()
-        )
-        scores = (held.outputs * self.scales(held.energy, self.solver))[holdout.item_of_record]
-        return self.probabilities(self.tuning, examples.features, scores)
-
-    def solved(self) -> Self:
-        """Does the pending algebra now, so that no reader has to."""
-        if self.classes:
-            self._predict(np.ones((1, self.layer.features), np.float32))
-        return self
-
-    # Planning
-
+class Head(Classifier):
     def teach(self, examples: Examples, classes: Sequence[str] | None = None) -> Self:
         lesson = self.plan(examples, self.tuning_after(examples, classes), classes)
         return self.learn(lesson).solved()
@@ -245,8 +105,6 @@ class Head:
             or (more_labeled > 0 and self.serial - tuning.serial > max(3 * self.width, 1024))
         )
 
-    # Changing
-
     def learn(self, lesson: Lesson) -> Self:
         if lesson.empty:
             return self
@@ -325,32 +183,12 @@ class Head:
         solver = self.solver.with_columns(partial(move_columns, destinations=destinations))
         return replace(self, solver=solver, class_table=self.class_table.moved(destinations))
 
-    # Storing
-
-    def to_bytes(self) -> bytes:
-        header = {
-            "settings": self.settings.model_dump(),
-            "classes": self.class_table.to_json(),
-            "tuning": self.tuning.model_dump(),
-            "serial": self.serial,
-            "seed": self.seed,
-        }
-        tensors: Tensors = {}
-        for name in ("layer", "solver", "sample", "corrections"):
-            tensors |= prefixed(name, getattr(self, name).to_tensors())
-        return pack(header, tensors)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        with unpacking(data, f"A stored {cls.__name__.lower()}") as (header, tensors):
-            tuning = Tuning.model_validate(header["tuning"])
-            return cls(
-                HiddenLayer(HeadSettings(**header["settings"]), **under("layer", tensors)),
-                Ridge.from_tensors(under("solver", tensors), tuning.ridge, tuning.pseudo_weight),
-                Classes.from_json(header["classes"]),
-                tuning,
-                Memory.from_tensors(under("sample", tensors)),
-                Memory.from_tensors(under("corrections", tensors)),
-                header["serial"],
-                header["seed"],
-            )
+    def held_out_probabilities(self, examples: Examples) -> Array:
+        """For labeled examples that it has learned: what it would say without each."""
+        memory = Memory.of(self.resolve(examples))
+        holdout = Holdout(memory, self.layer.like(self.solver.cross), self.class_table)
+        held = holdout.under(
+            self.solver, self.solver.solution.inverse or self.solver.fresh_inverse()
+        )
+        scores = (held.outputs * self.scales(held.energy, self.solver))[holdout.item_of_record]
+        return self.probabilities(self.tuning, examples.features, scores)

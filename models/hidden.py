@@ -14,7 +14,8 @@ from models.packing import Tensors
 from models.settings import HeadSettings
 
 LEAK = 0.01
-NODE_NORM = 0.6  # of the random nodes together, beside unit-length features
+# Scales the nodes to a joint length of 0.85 (0.6 for the others) beside unit-length features.
+NODE_GAIN = {"leaky_relu": 0.85, "sigmoid": 1.1, "rbf": 0.47}
 
 
 def unit_length(x: DeviceArray) -> DeviceArray:
@@ -76,8 +77,7 @@ class HiddenLayer:
             return self._nodes(x)
         x = unit_length(x)
         nodes = self._nodes(x)
-        typical = {"leaky_relu": math.sqrt(0.5), "sigmoid": 0.5, "rbf": math.exp(0.25)}
-        nodes *= NODE_NORM / typical[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)
+        nodes *= NODE_GAIN[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)
         return array_namespace(x).concat([x, nodes], axis=1)
 
     def _nodes(self, x: DeviceArray) -> DeviceArray:
@@ -93,7 +93,8 @@ class HiddenLayer:
         z += self.biases
         if self.settings.activation == "sigmoid":
             return 0.5 + 0.5 * xp.tanh(z / 2)
-        return xp.maximum(z, LEAK * z)
+        # LeakyReLU is a multiple of |z| plus one of z, and the features beside it already carry z.
+        return xp.maximum(z, LEAK * z) if self.settings.paper else abs(z)
 
     def to_tensors(self) -> Tensors:
         return {"weights": self.weights, "biases": self.biases}

@@ -4,16 +4,14 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from models.arrays import Array
 from models.hidden import unit_length
+from models.lesson import Lesson
 from models.packing import Tensors
-
-if TYPE_CHECKING:
-    from models.lesson import Lesson
 
 SAMPLE_SIZE = 2048
 RECALL_SIZE = 1024
@@ -41,7 +39,7 @@ class Memory:
     vectors: tuple[Array, ...] = ()
 
     @classmethod
-    def of(cls, lesson: "Lesson") -> Self:
+    def of(cls, lesson: Lesson) -> Self:
         """The lesson's true labels."""
         own = np.flatnonzero(~lesson.pseudo)
         partner = lesson.mixing.partners[own] if lesson.mixing else own
@@ -77,7 +75,7 @@ class Memory:
     def labels(self) -> Array:
         return self.records["labels"][:, 0]
 
-    def without(self, lesson: "Lesson") -> Self:
+    def without(self, lesson: Lesson) -> Self:
         place = self.records["serial"] - lesson.serial
         return self.take((place < 0) | (place >= len(lesson.features)))
 

@@ -14,17 +14,17 @@ import numpy as np
 from models.arrays import Array
 from models.calibration import LINK_SPREAD, combine, fit_weights, link_terms, log_losses, softmax
 from models.classes import LABELED, MENTIONS, Classes
+from models.classifier import Prediction
 from models.errors import UserError
 from models.examples import Examples, checked_vectors
-from models.head import Head, Prediction
+from models.head import Head
 from models.hidden import HiddenLayer
 from models.labels import clean_name, name_key
 from models.lesson import Lesson
 from models.limits import MAX_CLASSES
 from models.ridge import Ridge
 from models.settings import HeadSettings, RectifierSettings
-from models.tuner import Validation
-from models.tuning import Tuning
+from models.tuning import Tuning, Validation
 
 DEPTH = 30.0  # logits further than this below the best one are all alike
 
@@ -175,8 +175,9 @@ class Rectifier(Head):
         near = own > np.minimum(np.median(before, axis=1), 0.05)
         picked = near & (held.suspect | ~right.any())
         change -= importance * picked * (0.7 + 0.3 / (len(self.classes) - 1))
-        # On classes never taught, the CNN could lose all that it gets right.
-        taught = np.mean(self.class_table.tally[LABELED] > 0)
+        # If the labels cover fewer classes than chance would, the rest could lose all they have.
+        counts = self.class_table.tally[LABELED]
+        taught = min(np.mean(counts > 0) / -math.expm1(-counts.mean()), 1.0)
         at_stake = (np.count_nonzero(right | picked) + 1) / (len(labels) + 2)
         return bool(taught * change.mean() > (1 - taught) * at_stake)
 

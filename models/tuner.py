@@ -1,21 +1,17 @@
 """Chooses a head's ridge, pseudo-label weight, calibration and thresholds, from held-out scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from models.arrays import Array
 from models.classes import LABELED
+from models.classifier import Classifier
 from models.holdout import HeldOut, Holdout
 from models.ridge import Ridge
 from models.scores import familiarity
 from models.sums import Sums
-from models.tuning import Tuning
-
-if TYPE_CHECKING:
-    from models.head import Head
+from models.tuning import Tuning, Validation
 
 # Ridges, as multiples of the variance of a row. The floor guards against near-duplicates, which
 # make any cross-validation think that no ridge is needed.
@@ -26,18 +22,7 @@ PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they ad
 FLOAT32_CONDITION = 3e5
 
 
-@dataclass(frozen=True, eq=False)
-class Validation:
-    """Held-out items to calibrate on."""
-
-    features: Array
-    scores: Array
-    labels: Array
-    importance: Array  # undoes the sample's balancing of classes; averages 1
-    suspect: Array
-
-
-def tune(head: "Head") -> Tuning:
+def tune(head: Classifier) -> Tuning:
     solver, weight = head.solver, pseudo_weight(head)
     # Pseudo labels echo the true ones that they came from, so validation must go without them.
     labeled = solver.labeled.folded() if solver.labeled.gram else solver.labeled
@@ -118,7 +103,7 @@ def tune(head: "Head") -> Tuning:
     )
 
 
-def pseudo_weight(head: "Head") -> float:
+def pseudo_weight(head: Classifier) -> float:
     """All pseudo labels together count as a few labels a class, and fewer as true ones arrive."""
     if head.settings.paper:
         return 1.0
