@@ -4,7 +4,7 @@ import { CHOICES } from "./api.js";
 import { fromTemplate, percent, setBar } from "./dom.js";
 import { state } from "./state.js";
 
-const NOVEL = 0.5;
+const NOVEL = 0.8; // One ordinary image in twenty passes 0.5.
 
 function onKey(event, card) {
   const input = card.querySelector("input");

@@ -5,6 +5,8 @@ import { byId, counted, fromTemplate, percent } from "./dom.js";
 import { reporting, tell } from "./notices.js";
 import { change } from "./review.js";
 
+const LISTED_CLASSES = 20; // The server names no more of an update's classes.
+
 function showTrend(values) {
   byId("trend").hidden = values.length < 2;
   if (values.length < 2) return;
@@ -24,10 +26,10 @@ function showTrend(values) {
 export function showAccuracy({ model, updates }) {
   const examples = Object.values(model.counts).reduce((sum, count) => sum + count, 0);
   const known = model.accuracy !== null;
-  byId("accuracy").textContent = known ? percent(model.accuracy) : "–";
+  byId("accuracy").textContent = known ? percent(model.accuracy) : "";
   byId("accuracy-note").textContent = known
     ? `after ${counted(examples, "example")}`
-    : "needs a few more examples";
+    : "Shown after a few examples.";
   const measured = updates.filter(({ target, accuracy }) => target === "head" && accuracy !== null);
   showTrend(known ? measured.map(({ accuracy }) => accuracy).reverse() : []);
 }
@@ -39,7 +41,8 @@ function describe({ kind, target, learned, pseudo_labeled: pseudo, classes }) {
   const amount = counted(learned + pseudo, learned ? "example" : "pseudo label");
   if (target === "rectifier") return `${amount} for the rectifier`;
   if (classes.length === 1) return `${amount} of ${classes[0]}`;
-  return classes.length ? `${amount} of ${classes.length} classes` : amount;
+  const all = classes.length > 1 && classes.length < LISTED_CLASSES;
+  return all ? `${amount} of ${classes.length} classes` : amount;
 }
 
 function updateRow(update) {

@@ -24,7 +24,9 @@ function render() {
   const focused = document.activeElement;
   const place = [...list.children].indexOf(focused.closest(".card"));
   queue.sort((a, b) => (a.prediction.confidence ?? 0) - (b.prediction.confidence ?? 0));
-  const cards = queue.slice(0, shown).map((item) => {
+  // The card in use stays, or what is being typed into it would act on another.
+  const visible = queue.filter((item, index) => index < shown || item.card?.contains(focused));
+  const cards = visible.map((item) => {
     item.card ??= makeCard(item.file, {
       teach: reporting((label) => teach(item, label)),
       skip() {

@@ -83,6 +83,5 @@ def test_without_the_train_extra_it_gives_the_install_command(programs, words):
 
 
 def test_the_recipes_come_with_it(programs):
-    [installed] = programs.parent.glob("lib/*/site-packages/training/recipes")
-    recipes = {path.name for path in (ROOT / "training" / "recipes").iterdir()}
-    assert {path.name for path in installed.iterdir()} == recipes
+    code = "from training.recipe import load_recipe; load_recipe('digits-cpu')"
+    output(programs / "python", "-P", "-c", code)

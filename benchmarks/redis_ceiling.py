@@ -1,0 +1,122 @@
+"""Where one Redis stops scaling: version checks for readers, and updates for writers.
+
+    python -m benchmarks.redis_ceiling [--replicas 1 2 4] [--rows 1 32] [--seconds 10]
+
+It starts its own Redis on loopback, with `appendfsync always`. Each replica is a process with the
+service's learner and no HTTP, and all of them teach random vectors as fast as they can.
+"""
+
+import argparse
+import csv
+import multiprocessing
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from threading import Barrier
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from models.bundle import Bundle
+from models.head import Head
+from models.lesson import Examples
+from models.rectifier import Rectifier
+from service.state.learner import Learner
+from service.state.stores import open_store
+from tests.processes import RedisServer
+
+CLASSES = 100
+FIRST_ROWS = 2000  # A young head retunes often, which is not the steady state.
+
+
+def examples(rng: np.random.Generator, rows: int, width: int) -> Examples:
+    labels = rng.integers(CLASSES, size=rows)
+    centres = np.random.default_rng(0).standard_normal((CLASSES, width), np.float32)
+    noise = rng.standard_normal((rows, width), np.float32)
+    return Examples(centres[labels] + 4 * noise, [f"class {label}" for label in labels])
+
+
+def replica(path: Path, url: str, rows: int, seconds: float, start: Barrier) -> list[float]:
+    """Teaches until the time is up, and returns how long each update took."""
+    threadpool_limits(1)
+    bundle = Bundle.load(path)
+    assert bundle.head
+    rng = np.random.default_rng()
+    with closing(Learner(bundle, open_store(url, bundle.id), path.parent / "rescue")) as learner:
+        learner.start()
+        start.wait()
+        durations, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            batch, began = examples(rng, rows, bundle.head.features), time.monotonic()
+            learner.teach("head", batch, key=rng.bytes(8).hex())
+            durations.append(time.monotonic() - began)
+    return durations
+
+
+def measure_updates(bundle: Path, replicas: int, rows: int, seconds: float) -> str:
+    context = multiprocessing.get_context("spawn")
+    with (
+        RedisServer(bundle.parent / f"redis-{replicas}-{rows}") as redis,
+        context.Manager() as manager,
+        ProcessPoolExecutor(replicas, context) as pool,
+    ):
+        start = manager.Barrier(replicas + 1, timeout=120)
+        runs = [
+            pool.submit(replica, bundle, redis.url, rows, seconds, start) for _ in range(replicas)
+        ]
+        start.wait()
+        before, began = redis.client.info(), time.monotonic()
+        durations = np.concatenate([run.result() for run in runs])
+        after, elapsed = redis.client.info(), time.monotonic() - began
+    cpu = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
+    sent = after["total_net_output_bytes"] - before["total_net_output_bytes"]
+    rate = len(durations) / elapsed
+    return (
+        f"| {replicas} | {rows} | {rate:,.0f} | {rate * rows:,.0f} "
+        f"| {1000 * np.percentile(durations, 99):,.0f} | {cpu / elapsed:.0%} "
+        f"| {sent / len(durations) / 1000:,.0f} |"
+    )
+
+
+def measure_checks(folder: Path, connections: int, requests: int) -> str:
+    """The one command that a worker sends for each micro-batch of predictions."""
+    with RedisServer(folder / f"redis-checks-{connections}") as redis:
+        redis.client.hset("state", "tip", "1000-0123456789abcdef")
+        options = f"-h 127.0.0.1 -p {redis.port} -c {connections} -n {requests} --csv"
+        command = ["redis-benchmark", *options.split(), "HGET", "state", "tip"]
+        [result] = csv.DictReader(subprocess.check_output(command, text=True).splitlines())
+    return f"| {connections} | {float(result['rps']):,.0f} | {result['p99_latency_ms']} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicas", type=int, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 32])
+    parser.add_argument("--features", type=int, default=768)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--checks", type=int, default=300_000)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        print("| Workers | Version checks/s | p99, ms |\n|---:|---:|---:|")
+        for connections in (8, 64):
+            print(measure_checks(folder, connections, args.checks), flush=True)
+
+        first = examples(np.random.default_rng(1), FIRST_ROWS, args.features)
+        head = Head.create(args.features).teach(first)
+        Bundle(head, Rectifier.create()).save(folder / "bundle")
+        print(f"\nK is {head.width:,} wide, with {CLASSES} classes.\n")
+        print(
+            "| Replicas | Rows an update | Updates/s | Rows/s | p99, ms | Redis's CPU "
+            f"| kB sent an update |\n{'|---:' * 7}|"
+        )
+        for rows in args.rows:
+            for replicas in args.replicas:
+                print(measure_updates(folder / "bundle", replicas, rows, args.seconds), flush=True)
+
+
+if __name__ == "__main__":
+    main()
