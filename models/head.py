@@ -15,6 +15,7 @@ from models.holdout import Holdout
 from models.labels import clean_name, name_key
 from models.lesson import UNJUDGED, Lesson
 from models.memory import Memory
+from models.rows import Rows
 from models.tuner import tune
 from models.tuning import Tuning
 
@@ -150,6 +151,13 @@ class Head(Classifier):
         solver = self.solver
         for rows, pseudo in lesson.rows(self.layer.precise, self.class_table):
             solver = solver.minus(rows, pseudo)
+        # Rows of a deleted class have been centred in K, and can no longer be taken out of it.
+        retired = self.class_table.columns(lesson.class_ids) == RETIRED
+        if retired.any():
+            weights = lesson.weights * lesson.row_targets[:, retired].any(axis=1)
+            staying = replace(lesson, weights=weights)
+            for rows, pseudo in staying.rows(self.layer.precise, self.class_table):
+                solver = solver.plus(Rows(rows.h, 0 * rows.y, 0 * rows.mass), pseudo)
         head = replace(
             self,
             solver=solver,
@@ -174,10 +182,10 @@ class Head(Classifier):
         return self._moved(destinations)
 
     def retire(self, name: str) -> Self:
-        """The class's rows stay in K, as examples of none of the other classes."""
+        column = self.class_table.column(name)
         destinations = np.arange(len(self.classes))
-        destinations[self.class_table.column(name)] = RETIRED
-        return self._moved(destinations)
+        destinations[column] = RETIRED
+        return replace(self, solver=self.solver.without_mean(column))._moved(destinations)
 
     def _moved(self, destinations: Array) -> Self:
         solver = self.solver.with_columns(partial(move_columns, destinations=destinations))

@@ -14,6 +14,7 @@ from models.packing import Tensors
 from models.settings import HeadSettings
 
 LEAK = 0.01
+MAX_RAW_INPUT = 1e3  # bounds a row of the papers' head, as unit length bounds the others
 # Scales the nodes to a joint length of 0.85 (0.6 for the others) beside unit-length features.
 NODE_GAIN = {"leaky_relu": 0.85, "sigmoid": 1.1, "rbf": 0.47}
 
@@ -74,7 +75,7 @@ class HiddenLayer:
     def __call__(self, x: DeviceArray) -> DeviceArray:
         """(n, F) to (n, D). By default the features pass on too: nodes alone lose information."""
         if self.settings.paper:
-            return self._nodes(x)
+            return self._nodes(array_namespace(x).clip(x, -MAX_RAW_INPUT, MAX_RAW_INPUT))
         x = unit_length(x)
         nodes = self._nodes(x)
         nodes *= NODE_GAIN[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)

@@ -102,6 +102,10 @@ class Lesson:
     def method(self) -> Method:
         return "plain" if self.second_view is None else "sli" if self.mixing else "cr"
 
+    @property
+    def row_targets(self) -> Array:
+        return self.mixing.apply(self.targets) if self.mixing else self.targets
+
     @cached_property
     def label_ids(self) -> Array:
         """The class with the largest share of each label."""
@@ -123,7 +127,7 @@ class Lesson:
             return xp.asarray(np.ascontiguousarray(array), dtype=like.dtype, device=like.device)
 
         columns = classes.columns(self.class_ids)
-        targets = self.mixing.apply(self.targets) if self.mixing else self.targets
+        targets = self.row_targets
         inputs = self.features if self.second_view is None or not self.mixing else self.second_view
         for pseudo in (False, True):
             chosen = np.flatnonzero(self.pseudo == pseudo)

@@ -18,7 +18,7 @@ from models.classifier import Prediction
 from models.errors import UserError
 from models.examples import Examples, checked_vectors
 from models.head import Head
-from models.hidden import HiddenLayer
+from models.hidden import MAX_RAW_INPUT, HiddenLayer
 from models.labels import clean_name, name_key
 from models.lesson import Lesson
 from models.limits import MAX_CLASSES
@@ -70,7 +70,7 @@ class Rectifier(Head):
     def _inputs(self, logits: Array) -> Array:
         """The same for logits and log-probabilities. A constant column keeps their scale known."""
         if self.settings.paper:
-            return np.clip(logits, -1e4, 1e4)
+            return logits
         rows, width = logits.shape
         inputs = np.full((rows, width + 1), 1.5 * math.sqrt(width), np.float32)
         with np.errstate(over="ignore"):
@@ -105,7 +105,7 @@ class Rectifier(Head):
         )
         if self.classes or not lesson.classes:
             return lesson
-        scale = float(np.sqrt(np.mean(lesson.features**2))) or 1.0
+        scale = float(np.clip(np.std(lesson.features, dtype=np.float64), 1e-3, MAX_RAW_INPUT))
         layer = HiddenLayer.draw(lesson.features.shape[1], self.settings, self.seed, scale)
         return replace(lesson, new_classes=table.names, new_layer=layer.to_tensors())
 
@@ -171,9 +171,10 @@ class Rectifier(Head):
         right = before.argmax(axis=1) == labels
         change = importance * ((after.argmax(axis=1) == labels).astype(float) - right)
         # Near misses that were picked for being wrong stand for unseen rows where the CNN is right.
-        own = before[np.arange(len(labels)), labels]
-        near = own > np.minimum(np.median(before, axis=1), 0.05)
-        picked = near & (held.suspect | ~right.any())
+        raw = softmax(held.features[:, :-1])
+        near = raw[np.arange(len(labels)), labels] > np.minimum(np.median(raw, axis=1), 0.05)
+        picked = held.suspect | ~right.any()
+        picked &= np.count_nonzero(near & picked) > 2 / 3 * np.count_nonzero(picked)
         change -= importance * picked * (0.7 + 0.3 / (len(self.classes) - 1))
         # If the labels cover fewer classes than chance would, the rest could lose all they have.
         counts = self.class_table.tally[LABELED]

@@ -63,6 +63,15 @@ class Ridge:
     def minus(self, rows: Rows, pseudo: bool = False) -> Self:
         return self._with_sums((self.pseudo if pseudo else self.labeled).minus(rows), pseudo)
 
+    def without_mean(self, column: int) -> Self:
+        """Centres a class's rows in K. They still tell how rows vary, but not where they lie."""
+        ridge = self
+        for sums, pseudo in ((self.labeled, False), (self.pseudo, True)):
+            if sums.mass[column] > 1e-9:
+                h = sums.cross[None, :, column] / math.sqrt(sums.mass[column])
+                ridge = ridge.minus(Rows(h, 0 * sums.mass[None], 0 * sums.mass), pseudo)
+        return ridge
+
     def with_weights(self, penalty: float, pseudo_weight: float) -> Self:
         if (penalty, pseudo_weight) == (self.penalty, self.pseudo_weight):
             return self

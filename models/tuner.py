@@ -16,6 +16,7 @@ from models.tuning import Tuning, Validation
 # Ridges, as multiples of the variance of a row. The floor guards against near-duplicates, which
 # make any cross-validation think that no ridge is needed.
 RIDGE_FLOOR, RIDGE_USUAL, RIDGE_STEPS = 1 / 16, 1 / 2, 13
+MAX_UNIT_VARIANCE = 2.5
 FEWEST_TO_CHOOSE = 20
 MAX_PSEUDO_WEIGHT = 0.15
 PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they add to accuracy
@@ -29,9 +30,9 @@ def tune(head: Classifier) -> Tuning:
     ridge = Ridge(labeled, Sums.empty(head.width, len(head.classes)))
     trace = labeled.trace() + weight * solver.pseudo.trace()
     if head.class_table.tally[LABELED].any():
-        variance = head.usual_weight * _row_variance(labeled)
+        variance = head.usual_weight * _row_variance(labeled, head.settings.paper)
     else:
-        variance = weight * _row_variance(solver.pseudo)
+        variance = weight * _row_variance(solver.pseudo, head.settings.paper)
     # The bound on the condition number keeps the factorisation sound whatever was taught.
     lowest = max(head.settings.ridge or RIDGE_FLOOR * variance, 1e-12 * trace, 1e-12)
     usual = max(head.settings.ridge or RIDGE_USUAL * variance, lowest)
@@ -113,8 +114,10 @@ def pseudo_weight(head: Classifier) -> float:
     return min(MAX_PSEUDO_WEIGHT, budget / max(head.solver.pseudo.mass.sum(), budget))
 
 
-def _row_variance(sums: Sums) -> float:
+def _row_variance(sums: Sums, paper: bool) -> float:
     """The squared distance of a typical row from the mean row."""
     mass = max(sums.mass.sum(), 1e-12)
     square, mean = sums.trace() / mass, sums.cross.sum(axis=1) / mass
-    return max(square - mean @ mean, 1e-3 * square, 1e-9)
+    variance = max(square - mean @ mean, 1e-3 * square, 1e-9)
+    # The rows of deleted classes are in the trace but not in the mass.
+    return variance if paper else min(variance, MAX_UNIT_VARIANCE)

@@ -1,0 +1,69 @@
+"""A fresh server with default settings, taught and questioned over HTTP in batches of 200."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elmserve import Client
+from models.bundle import Bundle
+from models.head import Head
+from models.rectifier import Rectifier
+from tests.processes import Server
+
+BATCH = 200
+
+
+class Set(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray  # names
+
+    def take(self, rows: Any) -> "Set":
+        return Set(self.x[rows], self.y[rows])
+
+
+class Answers(NamedTuple):
+    labels: np.ndarray
+    confidence: np.ndarray
+    novelty: np.ndarray
+
+
+class Pupil:
+    def __init__(self, client: Client, kind: str) -> None:
+        self.client, self.kind = client, kind
+
+    def teach(self, data: Set, labeled: bool = True, **options: Any) -> None:
+        """Options that are arrays have one entry for each row."""
+        for start in range(0, len(data.y), BATCH):
+            part = slice(start, start + BATCH)
+            labels = data.y[part].tolist() if labeled else [None] * len(data.y[part])
+            cut = {k: v[part] if isinstance(v, np.ndarray) else v for k, v in options.items()}
+            self.send(data.x[part], labels, **cut)
+
+    def send(self, x: np.ndarray, labels: list[str | None], **options: Any) -> None:
+        self.client.partial_fit(labels=labels, **{self.kind: x}, **options)
+
+    def ask(self, x: np.ndarray) -> Answers:
+        route = self.client.rectify if self.kind == "logits" else self.client.predict
+        found = route(**{self.kind: x}, top_k=1)
+        columns = zip(*((p.label, p.confidence, p.novelty) for p in found), strict=True)
+        return Answers(*map(np.array, columns))
+
+    def accuracy(self, test: Set) -> float:
+        return 100 * np.mean(self.ask(test.x).labels == test.y)
+
+    def estimate(self) -> float:
+        return 100 * self.client.model().accuracy
+
+
+@contextmanager
+def pupil(width: int, seed: int, kind: str = "features") -> Iterator[Pupil]:
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        head = Head.create(width, seed=seed)
+        Bundle(head, Rectifier.create(seed=seed)).save(home / "bundle")
+        with Server(home / "bundle", home) as server, Client(server.url) as client:
+            yield Pupil(client, kind)
