@@ -9,10 +9,10 @@ from models.preprocessing import LUMA
 
 class Augmentation(BaseModel, frozen=True, extra="forbid"):
     # The largest shift, as a share of the side; the border is reflected into the gap.
-    shift: float = Field(0.125, ge=0, le=0.5)
+    shift: float = Field(default=0.125, ge=0, le=0.5)
     flip: bool = True
     # Brightness, contrast and saturation are each scaled by up to this much either way.
-    jitter: float = Field(0.4, ge=0, lt=1)
+    jitter: float = Field(default=0.4, ge=0, lt=1)
 
 
 DEFAULT_AUGMENTATION = Augmentation()

@@ -46,7 +46,7 @@ class BackboneSpec(BaseModel, frozen=True, extra="forbid"):
     ranges: Literal["calibrated", "per_image"] | None = None
     agreement: Agreement | None = None
     # Set for a graph that takes only this many images at a time.
-    fixed_batch: int | None = Field(None, ge=1)
+    fixed_batch: int | None = Field(default=None, ge=1)
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,10 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     low, high = float(values.min()), float(values.max())
     # With slack, for the highlights and out-of-gamut colours that editors leave.
     fitting = (white for white in (1, 255, 65535) if -high / 2 <= low and high <= 2 * white)
-    white = next(fitting, None)
-    values = values * (255 / white) if white else (values / 2 - low / 2) * (510 / (high - low or 1))
-    return np.rint(values).clip(0, 255).astype(np.uint8)
+    white: float | None = next(fitting, None)
+    black, white = (0, white) if white else (low, high)
+    scale = 255 / (white - black or 1)
+    return np.rint(values * scale - black * scale).clip(0, 255).astype(np.uint8)
 
 
 def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:

@@ -69,7 +69,7 @@ def fit_array(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 def _open(data: bytes) -> Image.Image:
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         image = _open_unusual(data)
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:

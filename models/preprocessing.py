@@ -14,9 +14,9 @@ PerChannel = Field(min_length=1, max_length=3)
 class Preprocessing(BaseModel, frozen=True, extra="forbid"):
     """The decoder crops and resizes; the CNN file applies `mean` and `std` to pixels in 0..1."""
 
-    size: int = Field(224, ge=1, le=MAX_SIZE)
+    size: int = Field(default=224, ge=1, le=MAX_SIZE)
     # The side of the centre square that is kept, as a share of the image's shorter side.
-    crop_fraction: float = Field(1.0, gt=0, le=1)
+    crop_fraction: float = Field(default=1.0, gt=0, le=1)
     # Squeeze the image's own shape into the square, for networks that were trained so.
     squash: bool = False
     interpolation: Interpolation = "bicubic"

@@ -94,7 +94,7 @@ def onnx_session(model: Path | bytes, device: str = "cpu", threads: int = 1) -> 
     try:
         session = onnxruntime.InferenceSession(model, options, providers)
     except Exception as error:  # Its errors share no narrower base.
-        raise _unreadable("ONNX Runtime", error) from error
+        raise _unreadable("ONNX Runtime", error, "export or copy it again") from error
     # Without a GPU it quietly gives a CPU session.
     if device == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
         raise _no_cuda("ONNX Runtime found no usable GPU", "check the NVIDIA driver")
@@ -109,7 +109,9 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
     try:
         return torch.jit.load(path, map_location=device).eval()
     except RuntimeError as error:
-        raise _unreadable("TorchScript", error) from error
+        raise _unreadable(
+            "TorchScript", error, "save it with torch.jit.save, not torch.save"
+        ) from error
 
 
 @cache
@@ -150,6 +152,6 @@ def _no_cuda(cause: str, cure: str) -> UserError:
     return UserError(f"CUDA was asked for, but {cause}: {cure}, or use --device cpu.")
 
 
-def _unreadable(library: str, error: Exception) -> UserError:
+def _unreadable(library: str, error: Exception, cure: str) -> UserError:
     reason = str(error).strip().partition("\n")[0]
-    return UserError(f"{library} cannot load the network ({reason}): export or copy it again.")
+    return UserError(f"{library} cannot load the network ({reason}): {cure}.")

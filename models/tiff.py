@@ -12,7 +12,11 @@ from models.colour import to_8_bits
 from models.errors import TooLargeError, UserError
 
 MAX_BYTES = 1 << 30
-MODES = {PHOTOMETRIC.MINISBLACK: "L", PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.SEPARATED: "CMYK"}
+MODES: dict[int, str] = {
+    PHOTOMETRIC.MINISBLACK: "L",
+    PHOTOMETRIC.RGB: "RGB",
+    PHOTOMETRIC.SEPARATED: "CMYK",
+}
 # These inflate into a buffer of known size. A nested image could claim any size.
 COMPRESSIONS = (
     *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS),

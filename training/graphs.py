@@ -59,7 +59,11 @@ class Graph:
     def new_name(self) -> str:
         self._added += 1
         name = f"elmserve_{self._added}"
-        return self.new_name() if name in self.constants or self.producer(name) else name
+        return (
+            self.new_name()
+            if name in self.constants or self.producer(name) or self.consumers(name)
+            else name
+        )
 
     def chain(self, position: int, tensor: str, steps: Sequence[tuple[str, Any]]) -> str:
         """Inserts nodes that each take the last one's output and an array, or attributes."""

@@ -108,8 +108,11 @@ def _timm_classes(network: Any) -> tuple[str, ...]:
 
 def _imagenet_classes(subset: str) -> tuple[str, ...]:
     """Each class's first name, and its WordNet id where two share one (crane: bird, machine)."""
-    descriptions = ImageNetInfo(subset).label_descriptions(as_dict=True)
-    names = {synset: text.split(",")[0] for synset, text in dict(descriptions).items()}
+    info = ImageNetInfo(subset)
+    names = {
+        synset: info.label_name_to_description(synset).split(",")[0]
+        for synset in info.label_names()
+    }
     uses = Counter(name.casefold() for name in names.values())
     return tuple(
         name if uses[name.casefold()] == 1 else f"{name} ({synset})"

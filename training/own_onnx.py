@@ -107,7 +107,7 @@ def _expose_outputs(
     names = list(shapes)
     if len(names) == 2:
         # Without class names to go by, the logits are what the network computes last.
-        first, second = (graph.nodes.index(graph.producer(name)) for name in names)  # type: ignore[arg-type]
+        first, second = (graph.nodes.index(graph.producer(name)) for name in names)
         if logits_come_first([shapes[name][1] for name in names], classes, first > second):
             names.reverse()
         names[1] = _before_softmax(graph, names[1])

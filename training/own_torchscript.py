@@ -1,5 +1,6 @@
 """A user's TorchScript file to a backbone."""
 
+import io
 import warnings
 from collections.abc import Sequence
 from itertools import product
@@ -46,6 +47,8 @@ def import_torchscript(
             torch.jit.trace(Pair(network, swap).eval(), images, check_trace=False)
         )
         is_classifier = _expose_outputs(pair.graph, single=len(widths) == 1)
+        # A frozen module can be wrapped again only once it has been saved.
+        pair = torch.jit.load(io.BytesIO(pair.save_to_buffer()))
     has_logits = is_classifier or bool(classes) or len(widths) == 2
     return export_network(
         pair,

@@ -1,0 +1,103 @@
+import numpy as np
+import onnx
+import pytest
+
+from models import runtime
+from models.runtime import Outputs, load_runtime
+from tests.onnx_files import onnx_file, random_weight
+from training.int8.agreement import agrees, compare
+from training.int8.choice import try_int8
+from training.pretrained import prepare_backbone
+from training.probes import probe_images
+
+GIVEN, UNSEEN = probe_images(40, 16, seed=1), probe_images(12, 16, seed=2)
+SIGNATURE = "(float[n, 3, 16, 16] x) => (float[n, 32] f, float[n, 4] l)"
+POOL = "p = GlobalAveragePool(y) f = Flatten(p) l = Gemm(f, classifier)"
+
+
+def convolutional(folder, opset=17, bias=0):
+    body = f"a = Conv(x, first, bias) b = Relu(a) c = Conv<group = 2>(b, second) y = Relu(c) {POOL}"
+    weights = {"first": (16, 3, 3, 3), "second": (32, 8, 3, 3), "classifier": (32, 4)}
+    file = onnx_file(folder, SIGNATURE, body, opset, bias=np.full(16, bias, np.float32), **weights)
+    return prepare_backbone(file, folder / "out")
+
+
+def convnext(folder, outlier=0):
+    """A downsampling layer and a block. `outlier` adds a huge channel that nothing reads."""
+    body = f"""
+        stem = Conv(x, first) rows = Transpose<perm = [0, 2, 3, 1]>(stem)
+        planes = Transpose<perm = [0, 3, 1, 2]>(rows)
+        down = Conv<strides = [2, 2]>(planes, patch, shift)
+        last = Transpose<perm = [0, 2, 3, 1]>(down) normed = LayerNormalization(last, gain, shift)
+        a = MatMul(normed, up) b = Add(a, bias) c = Relu(b) d = MatMul(c, back)
+        turned = Transpose<perm = [0, 3, 1, 2]>(d) scaled = Mul(turned, gamma) y = Add(scaled, down)
+        {POOL}"""
+    bias, back = random_weight((256,)), random_weight((256, 32))
+    bias[0], back[0] = outlier, 0
+    weights = {"first": (16, 3, 1, 1), "patch": (32, 16, 2, 2), "shift": (32,), "up": (32, 256)}
+    weights |= {"gain": np.geomspace(0.1, 3, 32, dtype=np.float32), "gamma": (1, 32, 1, 1)}
+    file = onnx_file(folder, SIGNATURE, body, bias=bias, back=back, classifier=(32, 4), **weights)
+    return prepare_backbone(file, folder / "out")
+
+
+def operators(backbone):
+    return [node.op_type for node in onnx.load(backbone.path).graph.node]
+
+
+@pytest.mark.parametrize("overflows", [None, True], ids=["this CPU", "no VNNI"])
+@pytest.mark.parametrize(
+    ("network", "given", "operator"),
+    [
+        (convolutional, GIVEN, "QuantizeLinear"),
+        (lambda folder: convolutional(folder, opset=11), GIVEN, "QuantizeLinear"),
+        (convnext, None, "DynamicQuantizeMatMul"),
+    ],
+)
+def test_int8_agrees_and_ignores_its_batch(
+    tmp_path, monkeypatch, network, given, operator, overflows
+):
+    if overflows:
+        monkeypatch.setattr(runtime, "_int8_overflows", lambda: True)
+    original = network(tmp_path)
+    exact, original_bytes = load_runtime(original).run(UNSEEN), original.path.read_bytes()
+    backbone = try_int8(original, given)
+    assert backbone.spec.precision == "int8" and operator in operators(backbone)
+    assert backbone.spec.agreement.source == ("drawn" if given is None else "given")
+    assert backbone.float32_path.read_bytes() == original_bytes
+    fast = load_runtime(backbone)
+    assert compare(exact, fast.run(UNSEEN), "given").centred_similarity > 0.99
+    np.testing.assert_equal(fast.run(UNSEEN[:1]).features[0], fast.run(UNSEEN).features[0])
+
+
+def test_a_layer_that_rounds_badly_stays_in_float32(tmp_path):
+    assert "MatMul" not in operators(try_int8(convnext(tmp_path), None))
+    mixed = operators(try_int8(convnext(tmp_path, outlier=2000), None))
+    assert (mixed.count("MatMul"), mixed.count("DynamicQuantizeMatMul")) == (1, 2)
+
+
+def test_int8_that_loses_what_tells_images_apart_is_dropped(tmp_path, capsys):
+    original = convolutional(tmp_path, bias=2000)
+    before = original.path.read_bytes()
+    assert try_int8(original, GIVEN) == original
+    assert [path.read_bytes() for path in original.path.parent.iterdir()] == [before]
+    assert "Keeping float32" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("given", [None, GIVEN[:3]], ids=["none", "three"])
+def test_convolutions_stay_in_float32_without_enough_images(tmp_path, given):
+    assert try_int8(convolutional(tmp_path), given).spec.precision == "float32"
+
+
+def test_changed_labels_fail_the_check_even_if_the_features_agree():
+    features, logits = random_weight((100, 8)), np.tile([5.0, 0], (100, 1))
+    changed = np.where(np.arange(100)[:, None] < 10, -logits, logits)
+    assert agrees(compare(Outputs(features, logits), Outputs(features, logits), "given"))
+    assert not agrees(compare(Outputs(features, logits), Outputs(features, changed), "given"))
+
+
+def test_a_gpu_gets_the_float32_graph(tmp_path, monkeypatch):
+    backbone = try_int8(convnext(tmp_path), None)
+    opened = []
+    monkeypatch.setattr(runtime, "_load_onnx", lambda path, device, threads: opened.append(path))
+    assert load_runtime(backbone, "cuda").precision == "float32"
+    assert opened == [backbone.float32_path]
