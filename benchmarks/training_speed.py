@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from benchmarks.markdown import print_header, print_row
 from models.preprocessing import Preprocessing
 from models.threads import available_cores
 from training.data import UNLABELED, ImageSet, load_data
@@ -124,8 +125,7 @@ def main() -> None:
     pixels = data.pixels(np.arange(len(data)), Preprocessing(size=32))
     labels = np.where(np.arange(len(data)) < LABELED_SHARE * len(data), data.labels, UNLABELED)
     data = ImageSet.from_arrays(pixels, labels, data.classes)
-    print("| Network | Batch | Plain loop, images/s | elmserve, images/s | Ratio | First epoch |")
-    print("|---|---|---|---|---|---|")
+    print_header("Network", "Batch", "Plain, images/s", "Ours, images/s", "Ratio", "First epoch")
     for network in args.networks:
         for batch in args.batches:
             labeled = round(LABELED_SHARE * batch)
@@ -138,11 +138,8 @@ def main() -> None:
                 plain_epochs(data, recipe, args.device), args.epochs, args.device
             )
             start, ours = measure(our_epochs(data, recipe, args.device), args.epochs, args.device)
-            print(
-                f"| {network} | {batch} | {plain:,.0f} | {ours:,.0f} | {ours / plain:.2f}× "
-                f"| {plain_start:.0f} s, {start:.0f} s |",
-                flush=True,
-            )
+            speeds = f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.2f}×"
+            print_row(network, batch, *speeds, f"{plain_start:.0f} s plain, {start:.0f} s ours")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class Runner(nn.Module):
         self.register_buffer("std", torch.tensor(preprocessing.std).view(-1, 1, 1))
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device = device
-        self.in_bfloat16 = has_fast_bfloat16(device)
+        self.precision = torch.bfloat16 if has_fast_bfloat16(device) else None
         enlarged = [layer.size for layer in network.children() if isinstance(layer, nn.Upsample)]
         side = int(str(enlarged[0])) if enlarged else preprocessing.size
         self.pass_size = max(PASS_PIXELS[device.type] // side**2, MIN_PASS_IMAGES[device.type])
@@ -49,7 +49,7 @@ class Runner(nn.Module):
         if change:
             images = change(images.contiguous())
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.in_bfloat16):
+        with torch.autocast(self.device.type, self.precision, enabled=bool(self.precision)):
             features, logits = self.network(images)
         return features.float(), logits.float()
 

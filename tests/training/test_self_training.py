@@ -8,9 +8,15 @@ from training.augmentation import augment
 from training.drift import choose_epoch, hold_out
 from training.networks import build_network
 from training.pseudo_labels import class_prior, pseudo_targets, refine, smooth
-from training.recipe import AugmentationSettings, PseudoLabelSettings, changed, load_recipe
+from training.recipe import (
+    AugmentationSettings,
+    PseudoLabelSettings,
+    StageOneSettings,
+    changed,
+    load_recipe,
+)
 from training.schedule import Schedule
-from training.self_training import self_training_loss
+from training.self_training import Objective, self_training_loss
 
 
 def test_the_loss_is_equation_2():
@@ -107,3 +113,20 @@ def test_the_last_epoch_stands_unless_it_is_clearly_worse_or_below_the_labels_al
     scores = (np.array(hits)[:, None] - np.arange(20)).clip(0, 1)
     scores[-1] = scores[-1][::-1]
     assert choose_epoch(scores) == kept
+
+
+@pytest.mark.parametrize("cutmix", [False, True])
+def test_images_and_targets_are_mixed_in_the_same_proportion(cutmix):
+    class Brightness(torch.nn.Module):
+        def forward(self, pixels, change):
+            self.share = change(pixels.permute(0, 3, 1, 2) / 255).mean((1, 2, 3))
+            return None, torch.stack([1 - self.share, self.share], 1).clamp(min=1e-9).log()
+
+    settings = StageOneSettings(mixup=1, cutmix=cutmix)
+    labels, network = torch.arange(8) % 2, Brightness()
+    pixels = (255 * labels).view(-1, 1, 1, 1).expand(-1, 16, 16, 3)
+    loss = Objective(network, settings)(pixels, torch.eye(2)[labels], None, torch.tensor(0.7))
+    # Cross-entropy is as low as the entropy only where the targets equal the predictions.
+    entropy = torch.special.entr(network.share) + torch.special.entr(1 - network.share)
+    assert float(loss) == pytest.approx(float(entropy.mean()), abs=1e-4)
+    assert loss > 0.1
