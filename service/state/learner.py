@@ -39,6 +39,9 @@ class Step(NamedTuple):
     commit: Commit | None = None
     receipt: Receipt | None = None
 
+    def landed_in(self, state: State) -> bool:
+        return bool(self.commit and self.commit.entry and state.history.find(self.commit.tip))
+
 
 class Learner(Replica):
     """A replica that also writes. Its methods block, but for `current`, and are thread-safe."""
@@ -126,9 +129,8 @@ class Learner(Replica):
 
     def _edit_classes(self, kind: Kind, *names: str) -> int:
         with self._turn():
-            return self._write(
-                lambda state: _step(state, kind, "head", classes=names)
-            ).state.version
+            step = self._write(lambda state: _step(state, kind, "head", classes=names))
+        return step.state.version
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -147,12 +149,7 @@ class Learner(Replica):
                 self._on_lock_wait(time.perf_counter() - began)
                 state = self._follow(known, hold.tip)
                 # A commit whose reply was dropped is sent again, and fenced by its own twin.
-                if (
-                    step
-                    and step.commit
-                    and step.commit.entry
-                    and state.history.find(step.state.tip)
-                ):
+                if step and step.landed_in(state):
                     return step
                 step = plan(state)
                 if step.commit:
