@@ -1,10 +1,11 @@
 """Keyed, retried updates while servers and Redis are killed, frozen and cut off mid-reply.
 
-python -m benchmarks.chaos [--updates 10000] [--rounds 5]
+python -m benchmarks.chaos [--updates 10000] [--rounds 10]
 """
 
 import argparse
 import itertools
+import math
 import random
 import sys
 import tempfile
@@ -32,7 +33,6 @@ from tests.state.helpers import PROBES, rows, small_bundle
 CLIENTS = 6
 CLIENT_TIMEOUT = 1.0  # Short, so that clients repeat updates that are still under way elsewhere.
 DROP_CHANCE = 0.02
-UPDATES_BETWEEN_FAULTS = 30
 
 
 @dataclass
@@ -176,17 +176,18 @@ def audit(servers: list[Server], stored: Bundle, outcome: Outcome) -> None:
         == (total, counts),
     }
     expected = stored.head.predict(PROBES).probabilities.max(axis=1)
-    for server, n in itertools.product(servers, range(8)):
+    for server in servers * 8:  # Often enough to meet every worker.
         body, headers = {"features": PROBES.tolist()}, {"Connection": "close"}
         reply = server.http.post("/predict", json=body, headers=headers).json()
         confidences = [prediction["confidence"] for prediction in reply["predictions"]]
-        agrees = reply["version"] == total and np.allclose(confidences, expected, atol=1e-4)
-        checks[f"reply {n} of {server.url} agrees with the store"] = agrees
+        gap = np.abs(confidences - expected).max()
+        claim = f"{server.url} agrees with the store (version {reply['version']}, off by {gap:.1e})"
+        checks[claim] = reply["version"] == total and gap < 1e-4
     outcome.violations += [f"not true: {claim}" for claim, holds in checks.items() if not holds]
 
 
 def run(store: str, folder: Path, updates: int, rounds: int) -> Outcome:
-    """Goes on until there have been at least `updates` updates and `rounds` of every fault."""
+    """Spreads `rounds` of every fault over at least `updates` updates."""
     outcome = Outcome()
     bundle = small_bundle(folder / "bundle")
     with ExitStack() as stack:
@@ -194,14 +195,13 @@ def run(store: str, folder: Path, updates: int, rounds: int) -> Outcome:
         clients = Clients([server.url for server in servers], outcome)
 
         def await_progress() -> None:
-            goal = len(outcome.versions) + UPDATES_BETWEEN_FAULTS
+            goal = len(outcome.versions) + math.ceil(updates / (rounds * len(faults) + 1))
             eventually(lambda: len(outcome.versions) >= goal)
 
         with ThreadPoolExecutor(CLIENTS) as pool:
             working = [pool.submit(clients.work, seed) for seed in range(CLIENTS)]
             try:
-                while rounds > 0 or len(outcome.versions) < updates:
-                    rounds -= 1
+                for _ in range(rounds):
                     for name, inflict in faults.items():
                         await_progress()
                         inflict()
@@ -221,7 +221,7 @@ SETUPS = {"redis": on_redis, "sqlite": on_sqlite}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--updates", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--stores", nargs="+", choices=SETUPS, default=list(SETUPS))
     args = parser.parse_args()
     print("| Store | Acknowledged updates | Faults | Violations |\n|---|---|---|---|")
