@@ -20,13 +20,14 @@ from service.metrics import Metrics, Seat
 from service.scoring import Answer, Question, answer_all, choose_head
 from service.settings import Settings
 from service.state.learner import Learner
+from service.state.state import State
 from service.state.stores import default_store_url, open_store
 
 T = TypeVar("T")
 
-# Below these sizes, handing work to a thread takes longer than the work.
+# Work up to these sizes takes under a millisecond, and a thread would add as much again.
 QUICK_BYTES = 2**15
-QUICK_LOGITS = 2**13
+QUICK_PRODUCTS = 2**24
 # A request with more rows is a batch of its own, so that small ones need not wait for it.
 SHARED_ROWS = 16
 BATCH_REQUESTS = 64
@@ -48,6 +49,7 @@ class Engine:
         # Writers can wait long for the store, so they have threads of their own.
         self._writing = ThreadPoolExecutor(4, "write")
         self._batcher = Batcher(self._answer_batch, BATCH_REQUESTS)
+        self._one_by_one = Batcher(self._answer_batch, 1)
         self._extractor = bundle.backbone and Extractor(
             bundle.backbone,
             settings.device,
@@ -95,8 +97,9 @@ class Engine:
     def write(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._writing, function, *args)
 
-    async def parse(self, parser: Callable[..., T], body: bytes, *args: Any) -> T:
-        if len(body) <= QUICK_BYTES:
+    async def parse(self, parser: Callable[..., T], body: bytes, *args: Any, binary: int = 0) -> T:
+        """`binary` bytes of the body are only copied, which is some thirty times quicker."""
+        if len(body) - binary + binary // 32 <= QUICK_BYTES:
             return parser(body, *args)
         with self.queued():
             return await self.compute(parser, body, *args)
@@ -123,18 +126,28 @@ class Engine:
         return self._batcher.submit(question) if len(rows) <= SHARED_ROWS else self._alone(question)
 
     async def _alone(self, question: Question) -> Answer:
-        (answer,) = await self._answer_batch([question], may_be_quick=False)
+        if _is_quick(self.learner.state, [question]):
+            # One for each turn of the event loop, so that everything else gets its turn too.
+            return await self._one_by_one.submit(question)
+        (answer,) = await self._answer_batch([question])
         if isinstance(answer, UserError):
             raise answer
         return answer
 
-    async def _answer_batch(
-        self, questions: list[Question], may_be_quick: bool = True
-    ) -> list[Answer | UserError]:
+    async def _answer_batch(self, questions: list[Question]) -> list[Answer | UserError]:
         # Every question came before this check, so none is answered at a version too old for it.
         state = await self.learner.current()
         self.metrics.batch_size.observe(len(questions), "scoring")
-        logits = [q.logits.size for q in questions if q.features is None and q.logits is not None]
-        if may_be_quick and len(logits) == len(questions) and sum(logits) <= QUICK_LOGITS:
+        if _is_quick(state, questions):
             return answer_all(state, questions)
         return await self.compute(answer_all, state, questions)
+
+
+def _is_quick(state: State, questions: list[Question]) -> bool:
+    """Only rectifying can be. An entry of the reply costs about as much as 64 logits."""
+    values = 0
+    for question in questions:
+        if question.features is not None or question.logits is None:
+            return False
+        values += question.logits.size + 64 * len(question.logits) * (question.top_k or 1)
+    return values * max(state.rectifier.width, 256) <= QUICK_PRODUCTS

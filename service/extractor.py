@@ -16,7 +16,10 @@ import numpy as np
 
 from models.backbone import Backbone
 from models.errors import UserError
-from models.runtime import PASS_PIXELS, Outputs, load_runtime
+from models.runtime import Outputs, load_runtime
+
+# A larger network spreads well over the cores anyway, and is not worth its memory twice.
+MAX_BYTES_LOADED_TWICE = 40 * 2**20
 
 # Gives the pixels of a request's i-th image.
 Prepare = Callable[[int], np.ndarray]
@@ -37,21 +40,25 @@ class Extractor:
     def __init__(
         self, backbone: Backbone, device: str, threads: int, on_pass: Callable[[int], None]
     ) -> None:
-        self.spec = spec = backbone.spec
+        self.spec = backbone.spec
         self._threads = threads
         self._on_pass = on_pass
-        self._pass_size = spec.fixed_batch or max(
-            1, PASS_PIXELS[device] // spec.preprocessing.size**2
-        )
         # Under load, a core an image gives the most images a second; a lone image is done soonest
-        # with all cores. A session's thread count is fixed, so ONNX on a CPU has one for each case.
-        self._narrow = self._wide = load_runtime(backbone, device, 1)
-        if threads > 1 and device == "cpu":
+        # with all cores. A runtime's thread count is fixed, so there is one for each case.
+        small = backbone.path.stat().st_size <= MAX_BYTES_LOADED_TWICE
+        if device == "cpu" and threads > 1 and small:
+            self._narrow = load_runtime(backbone, device, 1)
             self._wide = load_runtime(backbone, device, threads)
+        else:
+            self._narrow = self._wide = load_runtime(backbone, device, threads)
         self._pool = ThreadPoolExecutor(threads, "cnn")
         self._lock = threading.Lock()
         self._jobs: deque[_Job] = deque()
         self._running = 0
+
+    @property
+    def precision(self) -> str:
+        return self._narrow.precision
 
     def warm_up(self) -> None:
         size = self.spec.preprocessing.size
@@ -88,7 +95,7 @@ class Extractor:
         """This thread's share of what waits, an image from each request in turn."""
         items: list[tuple[_Job, int]] = []
         with self._lock:
-            share = self._pass_size
+            share = self._narrow.images_per_pass
             if share > 1:
                 waiting = sum(job.count - job.taken for job in self._jobs)
                 share = min(share, math.ceil(waiting / self._threads))

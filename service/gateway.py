@@ -96,9 +96,10 @@ class Exchange:
         declared = int(headers.get(b"content-length", 0))
         if declared or b"transfer-encoding" in headers:
             self._require_room(declared)
-            chunks, more = [], True
+            chunks: list[bytes] = []
+            more = True
             while more:
-                message = await self._next_message()
+                message = await (self._next_message() if chunks else self._receive())
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
                 chunks.append(self._hold(message["body"]))
@@ -112,6 +113,7 @@ class Exchange:
             )
 
     async def _next_message(self) -> Message:
+        """A stalled upload must give back the room that it holds."""
         try:
             async with asyncio.timeout(STALL_SECONDS):
                 return await self._receive()

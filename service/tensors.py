@@ -57,9 +57,8 @@ class Inference(NamedTuple):
     items: list[bytes] | np.ndarray
 
 
-def read_inference(body: bytes, header_length: bytes | None, names: dict[str, str]) -> Inference:
-    """`names` gives the model's inputs and their data types."""
-    length = len(body) if header_length is None else _header_length(header_length, len(body))
+def read_inference(body: bytes, length: int, names: dict[str, str]) -> Inference:
+    """`length` is the JSON's; `names` gives the model's inputs and their data types."""
     request = read_json(body[:length], InferBody)
     tensor, binary = request.inputs[0], memoryview(body)[length:]
     if tensor.name not in names:
@@ -81,8 +80,11 @@ def read_inference(body: bytes, header_length: bytes | None, names: dict[str, st
     return Inference(request, (_read_images if wants_bytes else _read_rows)(tensor, binary))
 
 
-def _header_length(text: bytes, most: int) -> int:
-    if not text.isdigit() or len(text) > 12 or int(text) > most:
+def json_length(body: bytes, text: bytes | None) -> int:
+    """From the header that gives it, which a body of JSON alone need not have."""
+    if text is None:
+        return len(body)
+    if not text.isdigit() or len(text) > 12 or int(text) > len(body):
         raise MalformedError(
             "Inference-Header-Content-Length does not fit the body: set it to the JSON's length."
         )
@@ -148,7 +150,8 @@ def write_tensors(
     header: dict[str, Any], tensors: list[tuple[str, list[str] | np.ndarray, bool]]
 ) -> tuple[bytes, int | None]:
     """From (name, values, as binary) to a body, and its JSON's length if bytes follow that."""
-    outputs, blobs = [], []
+    outputs = []
+    blobs: list[bytes | memoryview] = []
     for name, values, as_binary in tensors:
         output: dict[str, Any]
         if isinstance(values, list):
@@ -157,7 +160,7 @@ def write_tensors(
             values = np.ascontiguousarray(values, "<f4")
             output = {"name": name, "datatype": "FP32", "shape": values.shape}
         if as_binary:
-            blobs.append(_pack_texts(values) if isinstance(values, list) else values.tobytes())
+            blobs.append(_pack_texts(values) if isinstance(values, list) else values.data.cast("B"))
             output["parameters"] = {"binary_data_size": len(blobs[-1])}
         else:
             output["data"] = values if isinstance(values, list) else values.ravel()

@@ -1,8 +1,10 @@
 """One serving process: alone on the port, or fed with connections by the supervisor."""
 
 import asyncio
+import ctypes
 import gc
 import json
+import platform
 import signal
 import socket
 import sys
@@ -13,6 +15,7 @@ import uvicorn
 
 from models.errors import UserError
 from service.app import create_app
+from service.connection import Connection
 from service.logs import configure_logging
 from service.metrics import Seat
 from service.server import BACKLOG
@@ -22,6 +25,7 @@ from service.supervisor import READY, STOP_SIGNALS
 # Longer than a proxy's, so that it is never the server that closes a connection being reused.
 KEEP_ALIVE_SECONDS = 75
 SHUTDOWN_SECONDS = 120
+TRIM_SECONDS = 1
 
 
 def serve_alone(
@@ -87,7 +91,7 @@ def _running(settings: Settings, seat: Seat) -> Iterator[uvicorn.Config]:
     try:
         yield uvicorn.Config(
             app,
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="on",
             log_config=None,
@@ -97,9 +101,16 @@ def _running(settings: Settings, seat: Seat) -> Iterator[uvicorn.Config]:
             backlog=BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            callback_notify=_return_free_memory if platform.libc_ver()[0] == "glibc" else None,
+            timeout_notify=TRIM_SECONDS,
         )
     finally:
         app.engine.close()
+
+
+async def _return_free_memory() -> None:
+    """glibc would keep each thread's peak for good, such as that of one large upload."""
+    await asyncio.to_thread(ctypes.CDLL(None).malloc_trim, 0)
 
 
 def main() -> None:

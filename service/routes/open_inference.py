@@ -10,7 +10,7 @@ from models.errors import NotFoundError, UserError
 from service import openapi
 from service.call import Call, CurrentCall, Reply, to_json
 from service.scoring import Answer, Question
-from service.tensors import HEADER_LENGTH, InferBody, read_inference, write_tensors
+from service.tensors import HEADER_LENGTH, InferBody, json_length, read_inference, write_tensors
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
@@ -90,8 +90,11 @@ async def infer(call: CurrentCall, name: str) -> Response:
 
 
 async def _read(call: Call, name: str) -> tuple[InferBody, list[bytes] | np.ndarray]:
-    length = call.headers.get(HEADER_LENGTH)
-    request, items = await call.engine.parse(read_inference, call.body, length, _inputs(name))
+    inputs, body = _inputs(name), call.body
+    length = json_length(body, call.headers.get(HEADER_LENGTH))
+    request, items = await call.engine.parse(
+        read_inference, body, length, inputs, binary=len(body) - length
+    )
     for output in request.outputs:
         if output.name not in OUTPUTS:
             raise UserError(f"There is no output {output.name!r}: ask for {', '.join(OUTPUTS)}.")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException
 
 from models.errors import UserError
-from service.tensors import read_inference
+from service.tensors import json_length, read_inference
 from tests.http.helpers import NAMES, encoded, ok, parts, photos, refused, vectors
 from tests.processes import Server
 
@@ -116,7 +116,7 @@ def message(name, shape, payload, datatype=None, size=None):
     parameters = {"binary_data_size": len(payload) if size is None else size}
     entry = {"name": name, "datatype": datatype or INPUTS[name], "shape": shape}
     header = json.dumps({"inputs": [{**entry, "parameters": parameters}]}).encode()
-    return header + payload, b"%d" % len(header)
+    return header + payload, len(header)
 
 
 def packed(files):
@@ -145,7 +145,7 @@ def test_files_are_read_whole_or_refused(files, cut):
 def test_any_tensor_is_read_rightly_or_refused(name, shape, payload, datatype, size, header):
     body, length = message(name, shape, payload, datatype, size)
     with suppress(UserError):
-        items = read_inference(body, header or length, INPUTS).items
+        items = read_inference(body, json_length(body, header) if header else length, INPUTS).items
         if name == "image":
             assert packed(items) == payload
         else:
