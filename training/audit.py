@@ -14,6 +14,9 @@ from training.encoder import Encoder
 from training.sets import ImageSet, VectorSet, chunks, positions_in
 
 BLOCK_ROWS = 8192
+# A CNN's features rank labels as well without random nodes, and ten times as fast. Narrow ones
+# are filled up with nodes to this width.
+MIN_WIDTH = 512
 
 
 class Suspect(NamedTuple):
@@ -43,14 +46,15 @@ def score_labels(features: np.ndarray, labels: list[str]) -> tuple[list[str], np
         Examples(features[rows], [labels[row] for row in rows])
         for rows in chunks(np.arange(len(labels)), BLOCK_ROWS)
     ]
-    fit = Fit(Head.create(features.shape[1], HeadSettings(method="plain")))
+    width = features.shape[1]
+    fit = Fit(Head.create(width, HeadSettings(hidden=max(0, MIN_WIDTH - width), method="plain")))
     for examples in blocks:
         fit.add(examples)
     head = fit.finish()
     suggested, scores = [], []
     for examples in blocks:
         probabilities = head.held_out_probabilities(examples)
-        own = positions_in(head.classes, examples.labels)
+        own = positions_in(head.classes, list(map(str, examples.labels)))
         scores.append(1 - probabilities[np.arange(len(own)), own].astype(np.float64))
         suggested += [head.classes[column] for column in probabilities.argmax(axis=1)]
     return suggested, np.concatenate(scores)

@@ -12,7 +12,7 @@ from models.images import IMAGE_SUFFIXES
 from training.archives import Archive, read_archive
 from training.class_names import number_classes
 from training.sets import UNLABELED, ImageSet, VectorSet, note
-from training.tables import read_table
+from training.tables import TABLE_SUFFIXES, read_table
 
 __all__ = ["UNLABELED", "ImageSet", "VectorSet", "find_images", "load_data"]
 
@@ -37,7 +37,7 @@ def load_data(
         raise UserError(f"{path} does not exist: give class folders, a CSV list or an .npz file.")
     elif path.suffix.lower() == ".npz":
         data = read_archive(Archive(path), split)
-    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    elif path.suffix.lower() in TABLE_SUFFIXES:
         data = _read_list(path)
     else:
         raise UserError(

@@ -16,7 +16,7 @@ from training.data import Split, load_data
 from training.encoder import Batch
 from training.logits import load_logits
 from training.sets import ImageSet, VectorSet, positions_in
-from training.tables import read_table
+from training.tables import TABLE_SUFFIXES, read_table
 
 
 class Classifier(NamedTuple):
@@ -53,7 +53,11 @@ def classifiers(bundle: Bundle, data: ImageSet | VectorSet) -> dict[str, Classif
 
 def load_for(bundle: Bundle, path: Path, split: Split) -> ImageSet | VectorSet:
     """Labeled images, features or logits, checked against what the bundle takes."""
-    data = _aligned(load_logits(path), bundle) if _has_logits(path) else load_data(path, split)
+    data: ImageSet | VectorSet
+    if _has_logits(path, bundle):
+        data = _aligned(load_logits(path), bundle)
+    else:
+        data = load_data(path, split)
     if not len(data.labeled):
         raise UserError(f"{path} has no labels: give labeled data, or use 'elmserve predict'.")
     if isinstance(data, VectorSet) and not data.are_logits:
@@ -67,16 +71,16 @@ def load_for(bundle: Bundle, path: Path, split: Split) -> ImageSet | VectorSet:
     return data
 
 
-def _has_logits(path: Path) -> bool:
+def _has_logits(path: Path, bundle: Bundle) -> bool:
     if not path.is_file():
         return False
     if path.suffix.lower() == ".npz":
         return "logits" in Archive(path)
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         return False
-    table = read_table(path, ["label"])
-    numbers = [cell for cell in table.rows[0][table.position("label") + 1 :] if cell[-1:].isdigit()]
-    return "path" not in map(str.casefold, table.header) and len(numbers) >= 2
+    if bundle.backbone is None or not bundle.rectifier.classes:
+        return bundle.backbone is None
+    return "path" not in map(str.casefold, read_table(path, ["label"]).header)
 
 
 def _aligned(data: VectorSet, bundle: Bundle) -> VectorSet:

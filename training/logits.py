@@ -1,5 +1,6 @@
 """The logits of a CNN that runs elsewhere, from an .npz or a CSV file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from training.archives import Archive
 from training.class_names import checked_name, number_classes
 from training.sets import UNLABELED, VectorSet, positions_in
 from training.tables import Table, read_table
+
+NUMBER = re.compile(r"[-−+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def load_logits(path: Path) -> VectorSet:
@@ -62,14 +65,14 @@ def _positions(labels: list[str], classes: tuple[str, ...], names: list[str]) ->
 
 
 def _class_columns(table: Table) -> tuple[list[str], np.ndarray]:
-    """The columns after the labels; those before are ids and paths, unless none follow."""
+    """The columns of numbers after the labels. Those before are ids, unless none follow."""
     label = table.position("label")
     cells = np.array(table.rows, dtype=np.dtypes.StringDType())
     filled = [
         column
         for column, title in enumerate(table.header)
         if column != label
-        and (cells[:, column] != "").any()
+        and any(NUMBER.fullmatch(cell) for cell in cells[:, column])
         and (title or column > label)
         and not _counts_rows(cells[:, column])
     ]
@@ -86,8 +89,8 @@ def _class_columns(table: Table) -> tuple[list[str], np.ndarray]:
         except ValueError:
             raise UserError(
                 f"{table.place(row)}: '{table.rows[row][columns[column]]}' under "
-                f"'{titles[column]}' is not a number. Give plain numbers with one kind of decimal "
-                "mark, and move other columns to the left of the labels."
+                f"'{titles[column]}' is not a number. Give plain numbers, with no thousands "
+                "separators and one kind of decimal mark."
             ) from None
     return titles, values
 

@@ -16,7 +16,7 @@ from training.evaluation import Answers, Evaluation
 from training.sets import ImageSet
 
 STYLE = Path(__file__).with_name("report.css")
-THUMBNAIL = Preprocessing(size=192)
+THUMBNAIL = Preprocessing(size=192, crop_fraction=1)
 MISTAKES = 24
 CONFUSIONS = 10
 MAX_NAMED_CLASSES = 20

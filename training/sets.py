@@ -125,7 +125,7 @@ class ImageSet(LabeledSet):
 
         def fill(rows: np.ndarray) -> None:
             for row in rows:
-                pixels[row] = self.image(indices[row], preprocessing)
+                pixels[row] = self.image(int(indices[row]), preprocessing)
 
         cores = available_cores()
         with ThreadPoolExecutor(cores) as pool:

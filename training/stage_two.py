@@ -75,7 +75,7 @@ class StageTwo:
     def same_classes(self) -> bool:
         return len(self.cnn_classes) == len(self.columns) and bool((self.columns >= 0).all())
 
-    def add(self, indices: np.ndarray, *, rectify: bool) -> None:
+    def add(self, indices: np.ndarray, *, rectify: bool, calibrate: bool = True) -> None:
         """Learns these items; with `rectify`, the rectifier learns the labeled ones too."""
         recipe, encoder = self.recipe, self.encoder
         rectify = rectify and self.same_classes and len(indices) > 0
@@ -87,7 +87,7 @@ class StageTwo:
         with progress("Fitting the head", total, "view") as bar:
             for view, examples in views.examples(self._labeled_batches(parts, rectify)):
                 for variant, rows in examples.items():
-                    self.fits[variant].add(rows)
+                    self.fits[variant].add(rows, calibrate=calibrate)
                 bar.update(len(view.source.labels))
 
     def head(self, variant: Variant | None = None) -> Head:

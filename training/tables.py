@@ -9,6 +9,7 @@ from typing import TextIO
 
 from models.errors import UserError
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # What a spreadsheet would run. A signed number is only a number.
 FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?$)")
 

@@ -60,9 +60,12 @@ def train_heads(
     )
     held_out = np.asarray(trained.held_out, dtype=np.int64)
     seen = np.setdiff1d(data.labeled, held_out)
-    # A CNN errs too seldom on its own training images to teach a rectifier; only LRL uses them.
+    # A CNN errs too seldom on its own training images to teach a rectifier or a calibration. They
+    # serve only in LRL's own recipe, and where no label was held out.
     stage.add(
-        np.union1d(seen, data.unlabeled) if trust_cnn else seen, rectify=recipe.rectifier.paper
+        np.union1d(seen, data.unlabeled) if trust_cnn else seen,
+        rectify=recipe.rectifier.paper,
+        calibrate=not len(held_out),
     )
     verdicts = [trained.kept]
     if rival is not None:
@@ -92,7 +95,7 @@ def _encoder(
     threads = torch.get_num_threads()
     served = Encoder.of(backbone, data)
     expected, features = served.run(pixels).features, trained.extract(pixels).features
-    error = np.linalg.norm(features - expected) / max(np.linalg.norm(expected), 1e-12)
+    error = np.linalg.norm(features - expected) / (np.linalg.norm(expected) + 1e-12)
     if not _agreed(bool(error <= MAX_FEATURE_ERROR)):
         note(f"Fitting on the exported network, whose features differ by {error:.1%}.")
         return served

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from elmserve.cli.options import positive
+from elmserve.cli.options import positive, write_utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
     data = load_for(bundle, args.data, "train")
     suspects = audit(bundle, data, args.device)
     rows = ((*suspect[:3], f"{suspect.score:.6f}") for suspect in suspects[: args.top])
+    write_utf8()
     write_table(sys.stdout, ("path", "label", "suggested", "score"), rows)
     disputed = sum(suspect.label != suspect.suggested for suspect in suspects)
     note(

@@ -4,6 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
+from elmserve.cli.options import write_utf8
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
@@ -33,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
         evaluation = evaluate(bundle, load_data_set(str(args.data), "test"), args.device)
     else:
         evaluation = evaluate(bundle, load_for(bundle, args.data, "test"), args.device)
+    write_utf8()
     print(json.dumps(evaluation.figures(), indent=2) if args.json else evaluation.text())
     if args.report:
         args.report.parent.mkdir(parents=True, exist_ok=True)

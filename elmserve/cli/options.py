@@ -1,7 +1,9 @@
 """Argument types and helpers that several commands share."""
 
 import argparse
+import io
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +32,12 @@ def minutes(text: str) -> float:
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of these options that the user set."""
     return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def write_utf8() -> None:
+    """Labels and file names reach standard output whole, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 @contextmanager

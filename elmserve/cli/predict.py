@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from elmserve.cli.options import write_utf8
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
@@ -23,4 +25,5 @@ def run(args: argparse.Namespace) -> None:
     paths = [image for path in args.paths for image in find_images(path)]
     predictions = predict(Bundle.load(args.bundle), paths, args.head, args.device)
     rows = ((path, label, f"{confidence:.4f}") for path, label, confidence in predictions)
+    write_utf8()
     write_table(sys.stdout, ("path", "label", "confidence"), rows)

@@ -38,6 +38,7 @@ def test_it_corrects_a_biased_cnn_whatever_the_column_order(tmp_path, options):
         "\ufeffLogits\r\n\r\n" + TABLE.replace(",", ";").replace(".", ",").replace("\n", ";\r\n"),
         TABLE.replace("label", "Label").replace("-1", "−1").replace(",", ", "),
         "".join(f"{n or ''},{n}.jpg,{line}\n" for n, line in enumerate(TABLE.splitlines())),
+        TABLE.replace("\n", ",checked\n"),
         "id,NA,007,=1+1,label\n0,0.5,2.25,-1,007\n1,3,-0.5,1e-3,NA\n2,0,0,4.5,=1+1\n",
     ],
 )

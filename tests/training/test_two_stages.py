@@ -90,12 +90,12 @@ def test_the_trained_network_is_kept_when_it_clearly_wins(stage_one, tmp_path):
     assert bundle.backbone.spec.name == "trained"
     assert "Kept the self-trained network" in bundle.training["kept"]
     assert sum(bundle.head.counts.values()) == 150
-    assert sum(bundle.rectifier.counts.values()) == len(stage_one[1].held_out) == 30
+    assert sum(bundle.rectifier.counts.values()) == len(bundle.head.sample) == 30
 
 
 def test_the_frozen_backbone_is_kept_when_self_training_drifted(stage_one, tmp_path):
     data, trained, recipe = stage_one
-    drifted = replace(trained, pseudo_labels=np.zeros_like(data.labels))
+    drifted = replace(trained, pseudo_labels=(load_digits().target[:600] + 1) % 10)
     bundle = against(
         lambda pixels: pixels[:, 2::4, 2::4].reshape(-1, 64), (data, drifted, recipe), tmp_path
     )
