@@ -1,0 +1,99 @@
+"""Wall-clock time and peak memory of every command, on small and large inputs.
+
+Photos go through the default bundle, which is built beforehand. Features and logits are random.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.markdown import print_header, print_row
+from elmserve.home import default_bundle
+from tests.processes import Server
+from training.data import find_images
+
+FEATURES = 768
+# (rows, classes)
+VECTOR_SIZES = [(100, 2), (20_000, 100), (20_000, 1000)]
+
+
+def run(command: str, description: str) -> None:
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as log:
+        words = [sys.executable, "-m", "elmserve", *shlex.split(command)]
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"'{command}' failed: {log.read().decode()}")
+    print_row(f"`{command}`", description, f"{seconds:.2f}", usage.ru_maxrss // 1024)
+
+
+def time_photos(photos: Path, bundle: Path) -> None:
+    Path("photos").symlink_to(photos)
+    Path("default").symlink_to(bundle)
+    images = find_images(photos)
+    Path("photo").symlink_to(images[0])
+    many = f"{len(images):,} photos"
+    run("train photos --out model", many)
+    run("predict model photo", "1 photo")
+    run("predict model photos", many)
+    run("evaluate model photos --report report.html", many)
+    run("audit default photos", many)
+    start = time.perf_counter()
+    with Server("default", Path("home").absolute(), "sqlite:///store.db") as server:
+        print_row("`serve default`", "until ready", f"{time.perf_counter() - start:.2f}", "")
+        run(f"teach photos --url {server.url}", many)
+    run("export default --store sqlite:///store.db --out exported", f"{many} taught")
+
+
+def time_vectors(rows: int, classes: int) -> None:
+    rng = np.random.default_rng(0)
+    labels, size = np.arange(rows) % classes, f"{rows:,} rows, {classes:,} classes"
+    centres = rng.standard_normal((classes, FEATURES), np.float32)
+    features = centres[labels] + 5 * rng.standard_normal((rows, FEATURES), np.float32)
+    logits = rng.standard_normal((rows, classes), np.float32)
+    logits[np.arange(rows), labels] += 3
+    np.savez("features.npz", x_train=features, y_train=labels)
+    np.savez("logits.npz", logits=logits, labels=labels)
+    run("train features.npz --out head", size)
+    run("evaluate head features.npz", size)
+    run("audit head features.npz", size)
+    run("train-rectifier logits.npz --out rectifier", size)
+    run("evaluate rectifier logits.npz", size)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="class folders")
+    parser.add_argument(
+        "--backbone", default="resnet18.a1_in1k", help="the one that `init` exports"
+    )
+    parser.add_argument("--max-rows", type=int, default=20_000, help="skip larger vector files")
+    args = parser.parse_args()
+
+    photos, bundle = args.photos.resolve(), default_bundle()
+    print_header("Command", "Input", "Seconds", "Peak MB")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        run("--help", "")
+        run(f"init plain --features {FEATURES}", "")
+        run(f"init exporting --backbone {args.backbone}", "")
+        time_photos(photos, bundle)
+    for rows, classes in VECTOR_SIZES:
+        if rows <= args.max_rows:
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                time_vectors(rows, classes)
+
+
+if __name__ == "__main__":
+    main()

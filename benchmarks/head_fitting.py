@@ -1,0 +1,102 @@
+"""Fitting one ELM in batches: ours against hpelm, scikit-elm and pyoselm.
+
+All get the same rows in the same batches, the same number of hidden nodes, and a fixed ridge, and
+solve once at the end where they can. The peers are in requirements-offline.txt.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import hpelm
+import numpy as np
+import pyoselm
+import skelm
+
+from benchmarks.markdown import print_header, print_row
+from models.examples import Examples
+from models.fitting import Fit
+from models.head import Head
+from models.settings import HeadSettings
+
+RIDGE = 1.0
+
+# Features, and labels as one-hot rows.
+Batches = list[tuple[np.ndarray, np.ndarray]]
+Scores = Callable[[np.ndarray], np.ndarray]
+
+
+def ours(batches: Batches, nodes: int, *, paper: bool) -> Scores:
+    settings = HeadSettings(
+        hidden=nodes, method="plain", paper=paper, ridge=RIDGE if paper else None
+    )
+    width, classes = (array.shape[1] for array in batches[0])
+    fit = Fit(Head.create(width, settings), classes=[str(label) for label in range(classes)])
+    for x, y in batches:
+        fit.add(Examples(x, [str(label) for label in y.argmax(axis=1)]))
+    head = fit.finish()
+    return lambda x: head.predict(x).probabilities
+
+
+def with_hpelm(batches: Batches, nodes: int, *, precision: str) -> Scores:
+    width, classes = (array.shape[1] for array in batches[0])
+    model = hpelm.ELM(width, classes, precision=precision, norm=RIDGE)
+    model.add_neurons(nodes, "tanh")
+    for x, y in batches:
+        model.nnet.add_batch(x, y)
+    model.nnet.solve()
+    return model.predict
+
+
+def with_skelm(batches: Batches, nodes: int) -> Scores:
+    model = skelm.ELMRegressor(alpha=RIDGE, n_neurons=nodes, ufunc="relu", random_state=0)
+    for number, (x, y) in enumerate(batches, 1):
+        model.partial_fit(x, y, compute_output_weights=number == len(batches))
+    return model.predict
+
+
+def with_pyoselm(batches: Batches, nodes: int) -> Scores:
+    """It inverts K after every call, so it is given all the rows in one, its fastest way."""
+    model = pyoselm.OSELMRegressor(n_hidden=nodes, activation_func="tanh")
+    return model.fit(*map(np.concatenate, zip(*batches, strict=True))).predict
+
+
+FITTERS: dict[str, Callable[[Batches, int], Scores]] = {
+    "elmserve, the same ELM (float64 sums)": partial(ours, paper=True),
+    "elmserve's default: features beside the nodes, tuned, calibrated": partial(ours, paper=False),
+    "hpelm, float32 sums": partial(with_hpelm, precision="single"),
+    "hpelm, float64 sums": partial(with_hpelm, precision="double"),
+    "scikit-elm": with_skelm,
+    "pyoselm, in one batch": with_pyoselm,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mnist", type=Path, help="an .npz with a test split and numbered labels")
+    parser.add_argument("--rows", type=int, default=50_000)
+    parser.add_argument("--nodes", type=int, default=2500)
+    parser.add_argument("--batch", type=int, default=5000)
+    args = parser.parse_args()
+
+    with np.load(args.mnist) as arrays:
+        x, x_test = (arrays[key].astype(np.float32) / 255 for key in ("x_train", "x_test"))
+        y, y_test = arrays["y_train"], arrays["y_test"]
+    x, x_test = x[: args.rows].reshape(args.rows, -1), x_test.reshape(len(x_test), -1)
+    targets = np.eye(y.max() + 1, dtype=np.float32)[y[: args.rows]]
+    starts = range(0, args.rows, args.batch)
+    batches = [(x[i : i + args.batch], targets[i : i + args.batch]) for i in starts]
+    print_header("Library", "Seconds", "Against the first row", "Test accuracy, %")
+    times = []
+    for title, fitter in FITTERS.items():
+        start = time.perf_counter()
+        scores = fitter(batches, args.nodes)
+        times.append(time.perf_counter() - start)
+        accuracy = 100 * np.mean(scores(x_test).argmax(axis=1) == y_test)
+        print_row(title, f"{times[-1]:.1f}", f"{times[-1] / times[0]:.1f}×", f"{accuracy:.1f}")
+
+
+if __name__ == "__main__":
+    main()
