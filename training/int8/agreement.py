@@ -15,7 +15,8 @@ MAX_EXPECTED_LOSS = 0.01
 
 def compare(exact: Outputs, fast: Outputs, source: Literal["given", "drawn"]) -> Agreement:
     same_label = expected_loss = None
-    if exact.logits is not None and fast.logits is not None:
+    # A drawn picture shows nothing, so its label is a coin toss in any precision.
+    if source == "given" and exact.logits is not None and fast.logits is not None:
         probabilities, chosen = softmax(exact.logits, axis=1), fast.logits.argmax(1)
         same_label = _mean(chosen == exact.logits.argmax(1))
         expected_loss = _mean(probabilities.max(1) - probabilities[np.arange(len(chosen)), chosen])

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from onnx import NodeProto
 from onnxruntime import quantization
 
@@ -11,6 +12,9 @@ from training.graphs import Graph, attribute
 from training.int8.weights import round_rows
 
 QUANTIZED = ["Conv", "Add", "Relu", "Clip", "LeakyRelu", "MaxPool", "AveragePool", "Concat"]
+# Wider layers average their own rounding errors away, and their covariances are costly.
+MAX_COVARIANCE_WIDTH = 640
+WINDOWS_PER_IMAGE = 128
 
 
 class _Feed(quantization.CalibrationDataReader):
@@ -22,14 +26,8 @@ class _Feed(quantization.CalibrationDataReader):
 
 
 def quantize_convolutions(graph: Graph, pixels: np.ndarray, path: Path) -> None:
-    layers = [layer for layer in graph.layers("Conv") if graph.weight(layer, 1).ndim == 4]
-    tensors = [layer.input[0] for layer in layers]
-    means = [
-        [values[tensor].mean((0, 2, 3)) for tensor in tensors]
-        for values in graph.watch(tensors, pixels)
-    ]
-    for layer, input_means in zip(layers, zip(*means, strict=True), strict=True):
-        _round(graph, layer, np.mean(input_means, 0))
+    _round_weights(graph, pixels)
+    _clip_residual_branches(graph, pixels)
     # Its advice to pre-process the graph does not apply to ours.
     logging.disable(logging.WARNING)
     try:
@@ -45,12 +43,62 @@ def quantize_convolutions(graph: Graph, pixels: np.ndarray, path: Path) -> None:
         logging.disable(logging.NOTSET)
 
 
-def _round(graph: Graph, layer: NodeProto, input_mean: np.ndarray) -> None:
+def _round_weights(graph: Graph, pixels: np.ndarray) -> None:
+    """More carefully than the library would; it then finds them already on its grid."""
+    layers = [layer for layer in graph.layers("Conv") if graph.weight(layer, 1).ndim == 4]
+    rng = np.random.default_rng(0)
+    means, windows = [], []
+    for values in graph.watch([layer.input[0] for layer in layers], pixels):
+        inputs = [(layer, values[layer.input[0]][0]) for layer in layers]
+        means.append([planes.mean((1, 2)) for _, planes in inputs])
+        windows.append([_windows(graph, layer, planes, rng) for layer, planes in inputs])
+    for index, layer in enumerate(layers):
+        seen = np.concatenate([image[index] for image in windows])
+        covariance = np.atleast_2d(np.cov(seen.T)) if len(seen) else None
+        _round(graph, layer, np.mean([image[index] for image in means], 0), covariance)
+
+
+def _windows(
+    graph: Graph, layer: NodeProto, planes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A sample of what the layer's kernel sees, as rows; none where plain rounding will do."""
+    kernel = graph.weight(layer, 1)[0]
+    is_plain = len(kernel) == len(planes) and max(attribute(layer, "dilations", [1])) == 1
+    if not is_plain or kernel.size > MAX_COVARIANCE_WIDTH:
+        return np.empty((0, kernel.size))
+    padded = np.pad(planes, [(0, 0), *((side // 2, side // 2) for side in kernel.shape[1:])])
+    views = sliding_window_view(padded, kernel.shape)[0]
+    rows, columns = rng.integers(views.shape[:2], size=(WINDOWS_PER_IMAGE, 2)).T
+    return views[rows, columns].reshape(WINDOWS_PER_IMAGE, -1)
+
+
+def _round(
+    graph: Graph, layer: NodeProto, input_mean: np.ndarray, covariance: np.ndarray | None
+) -> None:
     """Rounding a layer's weights shifts its mean output; the bias takes that back."""
     weight, bias = graph.weight(layer, 1), graph.weight(layer, 2)
-    levels, step = round_rows(weight)
+    levels, step = round_rows(weight.reshape(len(weight), -1), covariance)
+    rounded = (levels * step).reshape(weight.shape)
     groups = attribute(layer, "group", 1)
-    lost = (weight - levels * step).sum((2, 3)).reshape(groups, -1, weight.shape[1])
+    lost = (weight - rounded).sum((2, 3)).reshape(groups, -1, weight.shape[1])
     shift = (lost * input_mean.reshape(groups, 1, -1)).sum(2).ravel()
-    graph.set_weight(layer, 1, levels * step)
+    graph.set_weight(layer, 1, rounded)
     graph.set_weight(layer, 2, shift if bias is None else bias + shift)
+
+
+def _clip_residual_branches(graph: Graph, pixels: np.ndarray) -> None:
+    """In ReLU(a + b), every a below -max(b) gives 0, so no levels need be spent there."""
+    branches = [
+        (node, side)
+        for node in graph.of_kind("Add")
+        for side in (0, 1)
+        if [reader.op_type for reader in graph.consumers(node.output[0])] == ["Relu"]
+        and graph.producer(node.input[side]) in graph.layers("Conv")
+    ]
+    if not branches:
+        return
+    others = [node.input[1 - side] for node, side in branches]
+    peaks = [[values[name].max() for name in others] for values in graph.watch(others, pixels)]
+    for (node, side), peak in zip(branches, np.max(peaks, 0), strict=True):
+        clip = [("Clip", np.array(-peak))]
+        node.input[side] = graph.chain(graph.nodes.index(node), node.input[side], clip)
