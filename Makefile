@@ -9,10 +9,18 @@ INSTALLED := $(VENV)/.installed
 
 install: $(INSTALLED)
 
-# --no-compile: Python compiles the few modules that are used when it first imports them.
+# Compiling all of torch is slow, so only what is imported gets compiled. Where bytecode is never
+# kept, every start would compile it again, and take three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+IMPORTS := elmserve.cli, elmserve.client, service.worker, onnxruntime
+ifneq ($(findstring train,$(EXTRAS)),)
+IMPORTS += , matplotlib.figure, onnxscript, timm, torch.onnx
+endif
+
 $(INSTALLED): pyproject.toml $(PINS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --no-compile --constraint $(PINS) --editable '.[$(EXTRAS)]'
+	ORT_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import $(IMPORTS)'
 	touch $@
 
 # make serve ARGS="my-bundle --port 9000"
