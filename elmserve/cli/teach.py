@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from elmserve.client import Client, Taught
     from training.sets import ImageSet, VectorSet
 
-BATCH_IMAGES = 64
+BATCH_IMAGES = 32
 BATCH_VECTORS = 500
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,14 @@ def to_array(value: Any) -> np.ndarray:
 
 
 def holds_features(value: Any) -> bool:
-    """A bare matrix of floats is rows of features, as in scikit-learn."""
-    return getattr(value, "ndim", 0) in (1, 2) and to_array(value[:1]).dtype.kind == "f"
+    """A bare vector or matrix of floats is features, as in scikit-learn."""
+    if is_array(value):
+        return value.ndim in (1, 2) and to_array(value[:1]).dtype.kind == "f"
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    if is_array(first) or isinstance(first, list | tuple | float):
+        first = to_array(first)
+        return first.ndim < 2 and first.dtype.kind == "f"
+    return False
 
 
 def list_images(images: Any) -> list[Any]:
@@ -58,7 +64,9 @@ def list_images(images: Any) -> list[Any]:
 def list_rows(rows: Any) -> np.ndarray:
     """One vector or many, as a float32 matrix."""
     if not is_array(rows):
-        rows = [to_array(row) if is_tensor(row) else row for row in rows]
+        rows = [to_array(row)[()] if is_tensor(row) else row for row in rows]
+        if len(widths := {len(row) for row in rows if isinstance(row, Sized)}) > 1:
+            raise ValueError(f"The vectors must have one width, not {sorted(widths)}.")
     with np.errstate(over="ignore"):  # encode_row names the row
         matrix = np.ascontiguousarray(to_array(rows), dtype=np.float32)
     if matrix.ndim > 2:

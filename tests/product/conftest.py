@@ -29,8 +29,9 @@ def server(bundle, tmp_path_factory):
 
 @pytest.fixture
 def client(server):
-    """The server has no classes at the start of each test."""
+    """What a test teaches is undone after it."""
     with Client(server.url, KEY) as client:
-        for name in client.model().classes:
-            client.delete_class(name)
         yield client
+        for update in client.updates(1000):
+            if update.undoable:
+                client.undo(update.update_id)

@@ -76,7 +76,10 @@ def test_returned_features_teach_and_predict(client):
     features = features_of(client, images)
     client.partial_fit(features=torch.tensor(features), labels=np.array(labels), weights=2)
     assert [p.label for p in client.predict(features=features.tolist())] == labels
-    assert [p.label for p in client.predict(features)] == labels
+    for bare in (features, features.tolist(), list(torch.tensor(features))):
+        assert [p.label for p in client.predict(bare)] == labels
+    with pytest.raises(ValueError, match="one width"):
+        client.predict([features[0], features[1, 1:]])
 
 
 def test_soft_labels_and_unlabeled_items(client):
@@ -92,9 +95,8 @@ def test_rectifies_more_rows_than_one_request_holds(client):
     seen = rng.integers(len(CLASSES), size=1100)
     logits = rng.normal(size=(1100, len(CLASSES))) + 8 * np.eye(len(CLASSES))[seen]
     truth = np.roll(CLASSES, 1)[seen]
-    taught = client.partial_fit(logits=logits[:200], labels=truth[:200])
+    client.partial_fit(logits=logits[:200], labels=truth[:200])
     found = client.rectify(logits)
-    client.undo(taught)
     assert [p.original_label for p in found] == [CLASSES[column] for column in seen]
     assert np.mean([p.label for p in found] == truth) > 0.95
 

@@ -13,10 +13,10 @@ def teach(client, server, monkeypatch):
 
 
 def test_batches_mix_the_classes(teach, client, tmp_path, capsys):
-    teach(class_folders(tmp_path, each=70))
-    assert client.model().counts == {"rose": 70, "tulip": 70}
+    teach(class_folders(tmp_path, each=48))
+    assert client.model().counts == {"rose": 48, "tulip": 48}
     assert all(len(update.classes) == 2 for update in client.updates(3))
-    assert capsys.readouterr().out.startswith("140 learned.")
+    assert capsys.readouterr().out.startswith("96 learned.")
 
 
 def test_damaged_images_are_named_and_the_rest_learned_once(teach, client, tmp_path, capsys):
@@ -33,10 +33,10 @@ def test_damaged_images_are_named_and_the_rest_learned_once(teach, client, tmp_p
 
 
 def test_unlabeled_images_come_after_the_labeled(teach, client, tmp_path):
-    class_folders(tmp_path / "more", each=20)
-    teach(class_folders(tmp_path / "photos", each=4), "--unlabeled", tmp_path / "more")
+    class_folders(tmp_path / "more", each=10)
+    teach(class_folders(tmp_path / "photos", each=16), "--unlabeled", tmp_path / "more")
     latest, first = client.updates(2)
-    assert (first.learned, latest.learned, latest.pseudo_labeled + latest.skipped) == (8, 0, 40)
+    assert (first.learned, latest.learned, latest.pseudo_labeled + latest.skipped) == (32, 0, 20)
 
 
 def test_vectors_of_the_wrong_width_stop_the_command(teach, client, tmp_path):
