@@ -4,8 +4,6 @@ Photos go through the default bundle, which is built beforehand. Features and lo
 """
 
 import argparse
-import os
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -23,20 +21,23 @@ from training.data import find_images
 FEATURES = 768
 # (rows, classes)
 VECTOR_SIZES = [(100, 2), (20_000, 100), (20_000, 1000)]
+# A child's peak memory starts at its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 def run(command: str, description: str) -> None:
-    start = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        words = [sys.executable, "-m", "elmserve", *shlex.split(command)]
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - start
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"'{command}' failed: {log.read().decode()}")
-    print_row(f"`{command}`", description, f"{seconds:.2f}", usage.ru_maxrss // 1024)
+    words = [sys.executable, "-c", MEASURE, sys.executable, "-m", "elmserve", *command.split()]
+    process = subprocess.run(words, capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(f"'{command}' failed: {process.stderr}")
+    seconds, kilobytes = map(float, process.stdout.split())
+    print_row(f"`{command}`", description, f"{seconds:.2f}", f"{kilobytes / 1024:.0f}")
 
 
 def time_photos(photos: Path, bundle: Path) -> None:

@@ -11,9 +11,9 @@ from models.fitting import Fit
 from models.head import Head
 from models.settings import HeadSettings
 from training.encoder import Encoder
-from training.sets import ImageSet, VectorSet, chunks, positions_in
+from training.sets import ImageSet, VectorSet, positions_in
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 4096
 # A CNN's features rank labels as well without random nodes, and ten times as fast. Narrow ones
 # are filled up with nodes to this width.
 MIN_WIDTH = 512
@@ -42,19 +42,22 @@ def score_labels(features: np.ndarray, labels: list[str]) -> tuple[list[str], np
     """A fresh head judges them, since a taught one may have learned these very labels."""
     if len(set(labels)) < 2:
         raise UserError("An audit compares classes: give readable items of at least two.")
-    blocks = [
-        Examples(features[rows], [labels[row] for row in rows])
-        for rows in chunks(np.arange(len(labels)), BLOCK_ROWS)
-    ]
-    width = features.shape[1]
+    count, width = features.shape
+    # Copies of an item must share a block, or each would vouch for the other's label.
+    group = np.unique(features.sum(axis=1), return_inverse=True)[1] // BLOCK_ROWS
+    blocks = [np.flatnonzero(group == number) for number in range(group.max() + 1)]
+
+    def examples(rows: np.ndarray) -> Examples:
+        return Examples(features[rows], [labels[row] for row in rows])
+
     fit = Fit(Head.create(width, HeadSettings(hidden=max(0, MIN_WIDTH - width), method="plain")))
-    for examples in blocks:
-        fit.add(examples)
+    for rows in blocks:
+        fit.add(examples(rows))
     head = fit.finish()
-    suggested, scores = [], []
-    for examples in blocks:
-        probabilities = head.held_out_probabilities(examples)
-        own = positions_in(head.classes, list(map(str, examples.labels)))
-        scores.append(1 - probabilities[np.arange(len(own)), own].astype(np.float64))
-        suggested += [head.classes[column] for column in probabilities.argmax(axis=1)]
-    return suggested, np.concatenate(scores)
+    own = positions_in(head.classes, labels)
+    best, scores = np.empty(count, np.int64), np.empty(count)
+    for rows in blocks:
+        probabilities = head.held_out_probabilities(examples(rows)).astype(np.float64)
+        best[rows] = probabilities.argmax(axis=1)
+        scores[rows] = 1 - probabilities[np.arange(len(rows)), own[rows]]
+    return [head.classes[column] for column in best], scores

@@ -11,7 +11,7 @@ from PIL import Image
 from training.evaluation import CALIBRATION_BINS, Answers
 
 WIDTH, HEIGHT = 460, 300
-LEFT, RIGHT, TOP, BOTTOM = 56, 446, 12, 254
+LEFT, RIGHT, TOP, BOTTOM = 68, 446, 12, 254
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 INK = np.array([43, 95, 217])
 
@@ -40,7 +40,7 @@ class Axes:
             f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{y_title} by {x_title}">'
             f'{grid}{ticks}{marks}<text x="{(LEFT + RIGHT) / 2}" y="{HEIGHT - 6}" '
             f'text-anchor="middle">{x_title}</text><text text-anchor="middle" '
-            f'transform="translate(10 {(TOP + BOTTOM) / 2}) rotate(-90)">{y_title}</text></svg>'
+            f'transform="translate(13 {(TOP + BOTTOM) / 2}) rotate(-90)">{y_title}</text></svg>'
         )
 
 

@@ -73,8 +73,11 @@ def find_images(path: Path) -> list[Path]:
 
 def _split_folder(root: Path, split: Split) -> Path:
     folders = {folder.name.lower(): folder for folder in _subfolders(root)}
+    splits = folders.keys() & {*SPLIT_FOLDERS["train"], *SPLIT_FOLDERS["test"]}
+    # A class may be called "train" too, but it stands among other classes, or holds images itself.
+    if len(splits) < 2 and folders.keys() - splits - {"unlabeled", "unlabelled"}:
+        return root
     for name in (*SPLIT_FOLDERS[split], *SPLIT_FOLDERS["train"]):
-        # A class may be called "train" too, but it holds images rather than class folders.
         if name in folders and _subfolders(folders[name]) and not _loose_images(folders[name]):
             return folders[name]
     return root

@@ -47,6 +47,7 @@ def render_report(bundle: Bundle, evaluation: Evaluation) -> str:
             "Honest confidences follow the diagonal. Faint bars hold few items.",
         ),
         "</div>",
+        _section("Commonest confusions", _commonest_confusions(main), ""),
         _section("Worst mistakes", _mistakes(evaluation, main), "The most confident come first."),
         _section("Recall by class", _recalls(evaluation, main), "The weakest come first."),
     ]
@@ -125,7 +126,7 @@ def _confusion(answers: Answers) -> str:
     counts = counts if counts[:, -1].any() else counts[:, :-1]
     shares = counts / counts.sum(axis=1, keepdims=True)
     if len(labels) > MAX_NAMED_CLASSES:
-        return heat_map(shares) + _commonest_confusions(answers)
+        return heat_map(shares)
     rows = (
         (name, *map(_confusion_cell, row, row_shares))
         for name, row, row_shares in zip(names, counts, shares, strict=True)
@@ -139,7 +140,10 @@ def _confusion_cell(count: int, share: float) -> str:
 
 
 def _commonest_confusions(answers: Answers) -> str:
+    """For a confusion matrix too large to name its classes."""
     wrong = ~answers.correct
+    if len(answers.recall) <= MAX_NAMED_CLASSES or not wrong.any():
+        return ""
     pairs = Counter(zip(answers.truth[wrong], answers.predicted[wrong], strict=True))
     rows = (
         (answers.classes[label], f"<td>{escape(answers.classes[guess])}</td><td>{count}</td>")

@@ -35,8 +35,8 @@ def run(args: argparse.Namespace) -> None:
         evaluation = evaluate(bundle, load_data_set(str(args.data), "test"), args.device)
     else:
         evaluation = evaluate(bundle, load_for(bundle, args.data, "test"), args.device)
-    write_utf8()
-    print(json.dumps(evaluation.figures(), indent=2) if args.json else evaluation.text())
     if args.report:
         args.report.parent.mkdir(parents=True, exist_ok=True)
         args.report.write_text(render_report(bundle, evaluation), "utf-8", errors="replace")
+    write_utf8()
+    print(json.dumps(evaluation.figures(), indent=2) if args.json else evaluation.text())

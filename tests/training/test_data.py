@@ -45,7 +45,7 @@ def test_train_and_test_folders_are_splits_but_a_class_may_be_called_train(tmp_p
     write_photos(tmp_path / "split" / "test", ["b"], 1)
     assert names_of(load_data(tmp_path / "split")) == ["a", "a", "b", "b"]
     assert names_of(load_data(tmp_path / "split", "test")) == ["b"]
-    vehicles = write_photos(tmp_path / "vehicles", ["bus", "train", "train/steam"], 1)
+    vehicles = write_photos(tmp_path / "vehicles", ["bus", "train/diesel", "train/steam"], 1)
     assert names_of(load_data(vehicles)) == ["bus", "train", "train"]
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.datasets import load_digits
 
 from models.bundle import Bundle
@@ -16,6 +15,7 @@ from models.examples import Examples
 from tests.cnn import CLASSES, photo
 from tests.processes import Server
 from tests.training.photos import elmserve, figures, records, untaught_bundle, write_photos
+from training import audit
 from training.evaluation import Answers
 
 NAMES = ["=1+1", "<img src=x>", "007"]
@@ -172,6 +172,17 @@ def test_audit_finds_wrong_labels_even_in_a_bundle_that_learned_them(root, tmp_p
         assert len(others) == 34
 
 
+def test_copies_of_a_wrong_label_do_not_vouch_for_each_other(monkeypatch):
+    monkeypatch.setattr(audit, "BLOCK_ROWS", 100)
+    x, y = load_digits(return_X_y=True)
+    features = np.vstack([x[[0]], x[1:300], np.zeros((1, 64)), x[[0, 0, 0]]]).astype(np.float32)
+    suggested, scores = audit.score_labels(features, ["7", *map(str, y[1:300]), "lone", *"777"])
+    copies = [0, 301, 302, 303]
+    assert [suggested[row] for row in copies] == ["0"] * 4
+    assert scores[copies].min() > 0.9
+    assert np.isfinite(scores).all()
+
+
 def test_the_everyday_commands_never_import_torch(root, digits, tmp_path):
     np.savez(tmp_path / "logits.npz", logits=3 * np.eye(3), labels=range(3))
     commands = [
@@ -190,13 +201,12 @@ def test_the_everyday_commands_never_import_torch(root, digits, tmp_path):
 def test_train_refuses_what_it_cannot_do_and_writes_nothing(root, digits, tmp_path):
     one_class = write_photos(tmp_path / "one", ["a"], 2)
     broken = write_photos(tmp_path / "broken", ["a", "b"], 1)
-    Image.new("L", (1, 1)).save(tmp_path / "dot.png")
     (broken / "b" / "1-0.jpg").write_bytes(b"")
     for data, options, cause in [
         (one_class, (), "at least two classes"),
         (broken, (), "Fewer than two classes"),
         (digits, (), "holds vectors"),
-        (tmp_path / "dot.png", (), "not a folder"),
+        (one_class / "a" / "0-0.jpg", (), "not a folder"),
         (root / "fit", ("--fusion", 1), "Correct --fusion"),
         (root / "fit", ("--epochs", 1), "add --self-train"),
     ]:
