@@ -68,20 +68,27 @@ class Runtime:
         return Outputs(features, logits if spec.classes else None)
 
 
-def load_runtime(backbone: Backbone, device: str = "cpu", threads: int = 1) -> Runtime:
-    load = _load_onnx if backbone.spec.file == ONNX_FILE else _load_torchscript
+def load_runtime(
+    backbone: Backbone, device: str = "cpu", threads: int = 1, alone: bool = False
+) -> Runtime:
+    """`alone` promises that nothing else wants the cores while this runtime is running."""
     path = backbone.path if device == "cpu" else backbone.float32_path
-    return Runtime(backbone.spec, device, load(path, device, threads))
+    if backbone.spec.file == ONNX_FILE:
+        return Runtime(backbone.spec, device, _load_onnx(path, device, threads, alone))
+    return Runtime(backbone.spec, device, _load_torchscript(path, device, threads))
 
 
-def onnx_session(model: Path | bytes, device: str = "cpu", threads: int = 1) -> Any:
+def onnx_session(
+    model: Path | bytes, device: str = "cpu", threads: int = 1, alone: bool = False
+) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    # Idle threads would otherwise spin on the cores that decoding and BLAS need.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Spinning threads wake sooner, but hold cores that decoding and BLAS may need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(alone)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if _int8_overflows():
         options.add_session_config_entry("session.x64quantprecision", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -126,8 +133,8 @@ def _int8_overflows() -> bool:
     return session.run(None, largest)[0].item() != 4 * 255 * 127
 
 
-def _load_onnx(path: Path, device: str, threads: int) -> Forward:
-    session = onnx_session(path, device, threads)
+def _load_onnx(path: Path, device: str, threads: int, alone: bool) -> Forward:
+    session = onnx_session(path, device, threads, alone)
     name = session.get_inputs()[0].name
     return lambda pixels: session.run(None, {name: pixels})
 
@@ -136,10 +143,10 @@ def _load_torchscript(path: Path, device: str, threads: int) -> Forward:
     import torch
 
     module = torchscript_module(path, device)
-    torch.set_num_threads(threads)
     torch.backends.cudnn.allow_tf32 = False
 
     def forward(pixels: np.ndarray) -> list[np.ndarray]:
+        torch.set_num_threads(threads)  # It holds for the calling thread.
         # The optimising executor would stall on every new batch size to compile for it.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
             outputs = module(torch.tensor(pixels, device=device))

@@ -11,7 +11,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (120, SIZE, SIZE, 3), np.uint
 
 
 def test_features_do_not_depend_on_the_batch_or_the_thread(tmp_path):
-    runtime = load_runtime(tiny_backbone(tmp_path), threads=2)
+    runtime = load_runtime(tiny_backbone(tmp_path), threads=2, alone=True)
     together = runtime.run(PIXELS)
     with ThreadPoolExecutor(4) as pool:
         alone = [outputs.features[0] for outputs in pool.map(runtime.run, PIXELS[:, None])]

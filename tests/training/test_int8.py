@@ -98,6 +98,6 @@ def test_changed_labels_fail_the_check_even_if_the_features_agree():
 def test_a_gpu_gets_the_float32_graph(tmp_path, monkeypatch):
     backbone = try_int8(convnext(tmp_path), None)
     opened = []
-    monkeypatch.setattr(runtime, "_load_onnx", lambda path, device, threads: opened.append(path))
+    monkeypatch.setattr(runtime, "_load_onnx", lambda path, *settings: opened.append(path))
     assert load_runtime(backbone, "cuda").precision == "float32"
     assert opened == [backbone.float32_path]

@@ -3,9 +3,9 @@
 from typing import Literal
 
 import numpy as np
-from scipy.special import softmax
 
 from models.backbone import Agreement
+from models.calibration import softmax
 from models.runtime import Outputs
 
 MIN_SIMILARITY = 0.99
@@ -17,7 +17,7 @@ def compare(exact: Outputs, fast: Outputs, source: Literal["given", "drawn"]) ->
     same_label = expected_loss = None
     # A drawn picture shows nothing, so its label is a coin toss in any precision.
     if source == "given" and exact.logits is not None and fast.logits is not None:
-        probabilities, chosen = softmax(exact.logits, axis=1), fast.logits.argmax(1)
+        probabilities, chosen = softmax(exact.logits), fast.logits.argmax(1)
         same_label = _mean(chosen == exact.logits.argmax(1))
         expected_loss = _mean(probabilities.max(1) - probabilities[np.arange(len(chosen)), chosen])
     centre = exact.features.mean(0)
