@@ -28,11 +28,6 @@ def augment(images: Tensor, settings: AugmentationSettings) -> Tensor:
     return images
 
 
-def outside_patches(images: Tensor, share: Tensor) -> Tensor:
-    """CutMix's weights (n, 1, side, side): 1 on at least `share` of each image, else 0."""
-    return 1 - _squares(images, (1 - share).sqrt()).float()
-
-
 def _uniform(images: Tensor) -> Tensor:
     """One number in 0..1 for each image, shaped to broadcast over it."""
     return torch.rand(len(images), 1, 1, 1, device=images.device)
@@ -105,11 +100,7 @@ def _distort_tones(images: Tensor, chance: float) -> Tensor:
 
 
 def _cut_out(images: Tensor, share: float) -> Tensor:
-    return torch.where(_squares(images, share), images.mean((2, 3), keepdim=True), images)
-
-
-def _squares(images: Tensor, side: float | Tensor) -> Tensor:
-    """A mask of one square for each image, centred anywhere, so that an edge may cut it."""
-    line = torch.linspace(0, 1, images.shape[2], device=images.device)
-    rows = (line.view(-1, 1) - _uniform(images)).abs() < side / 2
-    return rows & ((line - _uniform(images)).abs() < side / 2)
+    line = torch.linspace(0, 1, images.shape[-1], device=images.device)
+    rows = (line.view(-1, 1) - _uniform(images)).abs() < share / 2
+    columns = (line - _uniform(images)).abs() < share / 2
+    return torch.where(rows & columns, images.mean((2, 3), keepdim=True), images)

@@ -76,7 +76,6 @@ class StageOneSettings(Section):
     keep_statistics: bool = False  # leave batch normalisation's statistics as they are
     average: Share = 0  # decay of a moving average of the weights, which is then the result
     mixup: Amount = 0  # α
-    cutmix: bool = False  # mix by pasting a patch instead of blending
     held_out: Share = 0.2  # share of the labels that watch for drift; 0: keep the last epoch
     compile: bool = False  # torch.compile with CUDA graphs; ignored on the CPU
     pseudo_labels: PseudoLabelSettings = PseudoLabelSettings()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from training.augmentation import augment, outside_patches
+from training.augmentation import augment
 from training.distributed import world_size
 from training.inference import Runner
 from training.recipe import PseudoLabelSettings, StageOneSettings
@@ -39,17 +39,12 @@ class Objective(nn.Module):
         self.settings = settings
 
     def forward(self, pixels: Tensor, targets: Tensor, prior: Tensor, share: Tensor) -> Tensor:
-        settings = self.settings
-        own = outside_patches(pixels, share) if settings.cutmix else share.view(1, 1, 1, 1)
-
-        def mixed(batch: Tensor, weights: Tensor) -> Tensor:
+        def mixed(batch: Tensor) -> Tensor:
             # The batch is shuffled, so each row's neighbour is a random partner.
-            return batch.roll(1, 0).lerp(batch, weights) if settings.mixup else batch
+            return batch.roll(1, 0).lerp(batch, share) if self.settings.mixup else batch
 
-        _, logits = self.runner(pixels, lambda x: mixed(augment(x, settings.augmentation), own))
-        return self_training_loss(
-            logits, mixed(targets, own.mean((2, 3))), prior, settings.pseudo_labels
-        )
+        _, logits = self.runner(pixels, lambda x: mixed(augment(x, self.settings.augmentation)))
+        return self_training_loss(logits, mixed(targets), prior, self.settings.pseudo_labels)
 
 
 class Trainer:

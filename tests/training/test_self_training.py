@@ -115,14 +115,13 @@ def test_the_last_epoch_stands_unless_it_is_clearly_worse_or_below_the_labels_al
     assert choose_epoch(scores) == kept
 
 
-@pytest.mark.parametrize("cutmix", [False, True])
-def test_images_and_targets_are_mixed_in_the_same_proportion(cutmix):
+def test_images_and_targets_are_mixed_in_the_same_proportion():
     class Brightness(torch.nn.Module):
         def forward(self, pixels, change):
             self.share = change(pixels.permute(0, 3, 1, 2) / 255).mean((1, 2, 3))
             return None, torch.stack([1 - self.share, self.share], 1).clamp(min=1e-9).log()
 
-    settings = StageOneSettings(mixup=1, cutmix=cutmix)
+    settings = StageOneSettings(mixup=1)
     labels, network = torch.arange(8) % 2, Brightness()
     pixels = (255 * labels).view(-1, 1, 1, 1).expand(-1, 16, 16, 3)
     loss = Objective(network, settings)(pixels, torch.eye(2)[labels], None, torch.tensor(0.7))
