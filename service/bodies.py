@@ -22,6 +22,11 @@ T = TypeVar("T")
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_CONTAINERS = 16 * MAX_ROWS
+JSON_LIMITS = (
+    (b",", "values", MAX_VALUES),
+    (b":", "named values", MAX_VALUES // 4),
+    (b"[{", "arrays and objects", MAX_CONTAINERS),
+)
 
 Number = Annotated[float, Meta(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 # Rows, or one flat row.
@@ -94,11 +99,10 @@ def read_json(body: bytes, shape: type[T]) -> T:
 
 
 def _check_size(body: bytes) -> None:
-    if body.count(b",") > MAX_VALUES or body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
-        raise TooLargeError(
-            f"The JSON is over the limit of {MAX_VALUES:,} values or {MAX_CONTAINERS:,} arrays "
-            "and objects: send it in parts."
-        )
+    """Counts punctuation, because parsing is what would take the memory."""
+    for marks, noun, most in JSON_LIMITS:
+        if sum(map(body.count, marks)) > most:
+            raise TooLargeError(f"The JSON is over the limit of {most:,} {noun}: send it in parts.")
 
 
 def _refusal(problem: str, body: bytes) -> UserError:

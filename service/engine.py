@@ -55,6 +55,7 @@ class Engine:
             settings.device,
             threads,
             lambda n: metrics.batch_size.observe(n, "cnn"),
+            lambda: self._queue.used > 1,
         )
         if settings.device == "cuda" and not bundle.backbone:
             raise UserError("CUDA was asked for, but this bundle has no CNN: use --device cpu.")

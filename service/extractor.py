@@ -38,17 +38,23 @@ class _Job:
 
 class Extractor:
     def __init__(
-        self, backbone: Backbone, device: str, threads: int, on_pass: Callable[[int], None]
+        self,
+        backbone: Backbone,
+        device: str,
+        threads: int,
+        on_pass: Callable[[int], None] = lambda size: None,
+        other_work: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`other_work` tells whether something else in this process needs a core just now."""
         self.spec = backbone.spec
         self._threads = threads
-        self._on_pass = on_pass
+        self._on_pass, self._other_work = on_pass, other_work
         # Under load, a core an image gives the most images a second; a lone image is done soonest
         # with all cores. A runtime's thread count is fixed, so there is one for each case.
         small = backbone.path.stat().st_size <= MAX_BYTES_LOADED_TWICE
         if device == "cpu" and threads > 1 and small:
             self._narrow = load_runtime(backbone, device, 1)
-            self._wide = load_runtime(backbone, device, threads)
+            self._wide = load_runtime(backbone, device, threads, alone=True)
         else:
             self._narrow = self._wide = load_runtime(backbone, device, threads)
         self._pool = ThreadPoolExecutor(threads, "cnn")
@@ -120,7 +126,7 @@ class Extractor:
                 job.errors[index] = error
         if not ready:
             return
-        alone = self._running == 1 and not self._jobs
+        alone = self._running == 1 and not self._jobs and not self._other_work()
         outputs = (self._wide if alone else self._narrow).run(np.stack(pixels))
         for row, (job, index) in enumerate(ready):
             for whole, part in zip(job.outputs, outputs, strict=True):

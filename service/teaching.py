@@ -17,6 +17,8 @@ from models.rectifier import logits_from_probabilities
 from models.rows import Mixing, draw_mixing
 from service.bodies import TeachBody
 from service.engine import Engine
+from service.limits import IMAGES_A_PLACE
+from service.state.errors import StoreUnavailableError
 from service.state.history import Target
 from service.state.receipts import Receipt
 
@@ -124,8 +126,10 @@ async def _teach_images(
     fingerprint = await engine.compute(teaching.fingerprint)
     if key and (first := await engine.write(engine.learner.replayed, key, fingerprint)):
         return first
-    # Bad labels and weights are refused before the CNN has run.
-    teaching.examples(np.ones((len(images), 1), np.float32))
+    # Bad labels and weights, and a store known to be down, are refused before the CNN's long work.
+    await engine.compute(teaching.examples, np.ones((len(images), 1), np.float32))
+    if len(images) > IMAGES_A_PLACE and (problem := engine.learner.store_problem):
+        raise StoreUnavailableError(problem)
     settings = engine.learner.state.model("head").settings
     method = teaching.fields.method or settings.method
     seed = int(fingerprint, 16)

@@ -19,7 +19,7 @@ GREY = np.full((SIZE, SIZE, 3), 128, np.uint8)
 
 @pytest.fixture
 def extractor(tmp_path):
-    extractor = Extractor(tiny_backbone(tmp_path), "cpu", 1, lambda size: None)
+    extractor = Extractor(tiny_backbone(tmp_path), "cpu", 1)
     yield extractor
     extractor.close()
 

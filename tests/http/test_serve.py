@@ -151,6 +151,32 @@ def test_an_early_refusal_reaches_a_caller_who_is_still_sending(pair):
     caught.value.close()
 
 
+def test_an_offer_of_http2_keeps_the_body(pair):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMA"}
+    assert labels_of(pair.http.post("/rectify", json={"logits": [0, 1]}, headers=offer)) == ["1"]
+
+
+def test_a_reply_without_a_body_is_sent(pair):
+    for connection in ("close", "keep-alive"):
+        assert pair.http.head("/", headers={"connection": connection}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        (b"nonsense\r\n", "not valid HTTP"),
+        (b"GET / HTTP/1.1\r\nx: ".ljust(2**20 + 1, b"x"), "1 MiB"),
+    ],
+    ids=["malformed", "endless header"],
+)
+def test_broken_http_gets_our_kind_of_error(pair, request_, cause):
+    with socket.create_connection(("127.0.0.1", pair.port), PATIENCE) as connection:
+        connection.sendall(request_)
+        with HTTPResponse(connection) as reply:
+            reply.begin()
+            assert cause in json.load(reply)["error"]
+
+
 def test_a_dead_worker_is_replaced_and_none_outlives_the_supervisor(pair):
     supervisor = psutil.Process(pair.pid)
     victim, _ = supervisor.children()
