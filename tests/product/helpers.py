@@ -16,8 +16,8 @@ def photos(each, kinds=2, first_seed=0):
     return [photo(*pair) for pair in pairs], [NAMES[kind] for kind, _ in pairs]
 
 
-def class_folders(root, each, kinds=2):
-    for number, (image, label) in enumerate(zip(*photos(each, kinds), strict=True)):
+def class_folders(root, each, kinds=2, first_seed=0):
+    for number, (image, label) in enumerate(zip(*photos(each, kinds, first_seed), strict=True)):
         (root / label).mkdir(parents=True, exist_ok=True)
         (root / label / f"{number}.jpg").write_bytes(image)
     return root

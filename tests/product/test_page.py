@@ -92,6 +92,23 @@ def test_works_by_keyboard_and_keeps_labels_as_text(page, client):
     assert MARKUP in page.locator("#classes .name").all_text_contents()
 
 
+def test_suggests_the_networks_classes_until_it_has_two_of_its_own(page, client):
+    client.undo(client.updates(1)[0].update_id)
+    add(page, a=photo(0, 50), b=photo(1, 50), c=photo(0, 51))
+    suggested = page.get_by_label("c.jpg").locator(".name")
+    theirs = re.compile(r"pattern \d")
+    for file, label, before in [
+        ("a", "rose", [theirs] * 3),
+        ("b", "tulip", [theirs, theirs, "rose"]),
+    ]:
+        expect(suggested).to_have_text(before)
+        page.get_by_label(f"{file}.jpg").locator("input").fill(label)
+        page.keyboard.press("Enter")
+    expect(suggested).to_have_text(["rose", "tulip"])
+    page.locator(".notice").get_by_role("button", name="Undo").click()
+    expect(suggested).to_have_text([theirs, theirs, "rose"])
+
+
 @pytest.mark.parametrize("event", ["drop", "paste"])
 def test_takes_dropped_and_pasted_images(page, event):
     page.evaluate(

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -32,11 +34,13 @@ def test_damaged_images_are_named_and_the_rest_learned_once(teach, client, tmp_p
     assert "huge.jpg" in printed.err
 
 
-def test_unlabeled_images_come_after_the_labeled(teach, client, tmp_path):
-    class_folders(tmp_path / "more", each=10)
+def test_unlabeled_images_come_after_the_labeled(teach, client, tmp_path, capsys):
+    class_folders(tmp_path / "more", each=10, first_seed=100)
     teach(class_folders(tmp_path / "photos", each=16), "--unlabeled", tmp_path / "more")
-    latest, first = client.updates(2)
-    assert (first.learned, latest.learned, latest.pseudo_labeled + latest.skipped) == (32, 0, 20)
+    counts = {outcome: int(n) for n, outcome in re.findall(r"(\d+) (\w+)", capsys.readouterr().out)}
+    assert counts.get("pseudo", 0) + counts.get("left", 0) == 20
+    first = [update for update in client.updates() if update.undoable][-1]
+    assert (first.learned, first.pseudo_labeled, first.skipped) == (32, 0, 0)
 
 
 def test_vectors_of_the_wrong_width_stop_the_command(teach, client, tmp_path):
