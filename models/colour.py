@@ -8,6 +8,7 @@ from PIL import Image, ImageCms
 
 # Profiles come from strangers, and are kept in a cache.
 MAX_PROFILE_BYTES = 4 << 20
+SWATCHES = (np.indices((6, 6, 6), np.uint8) * 51).T.reshape(6, -1, 3)
 
 
 def resizable(image: Image.Image) -> Image.Image:
@@ -61,8 +62,10 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB itself, and for a broken or mismatched profile, which viewers ignore too."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(source).startswith("sRGB"):
-            return None
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, ImageCms.PyCMSError):
         return None
+    # sRGB goes by many names, so it is known by what it does.
+    swatches = Image.fromarray(SWATCHES).convert(mode)
+    change = np.asarray(transform.apply(swatches), int) - np.asarray(swatches.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None

@@ -115,8 +115,8 @@ def test_transparent_parts_are_white_whatever_colour_they_hide(mode, format):
 def test_a_colour_profile_is_applied():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
-    renamed = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
-    assert_shows(saved(PICTURE, "PNG", icc_profile=renamed), PIXELS[..., ::-1])
+    assert_shows(saved(PICTURE, "PNG", icc_profile=swapped), PIXELS[..., ::-1])
+    assert_shows(saved(PICTURE, "PNG", icc_profile=srgb))
 
 
 def test_the_centre_is_cropped_unless_the_network_wants_it_squashed():
