@@ -104,7 +104,7 @@ class Classifier:
         shortfall = self.tuning.familiar - familiarity(h, class_sums[scores.argmax(axis=1)], scores)
         novelty = 0.5 + 0.5 * np.tanh(shortfall / self.tuning.familiar_spread)
         if len(self.corrections):
-            rows, ids = self.corrections.recall(inputs)
+            rows, ids = self.corrections.index.find(h[:, : inputs.shape[1]], self.rounding)
             for row, column in zip(rows, self.class_table.columns(ids.tolist()), strict=True):
                 if column not in (RETIRED, probabilities[row].argmax()):
                     probabilities[row] *= 1 - RECALLED_SHARE
@@ -123,6 +123,11 @@ class Classifier:
         return class_scales(energy / self.usual_weight, solver.mass / self.usual_weight)
 
     @property
+    def rounding(self) -> float:
+        """How far apart one image's unit features may come out, as in different GPU batches."""
+        return 1e-5 * min(self.layer.features, 500)
+
+    @property
     def usual_link(self) -> tuple[float, ...]:
         return USUAL_LINK
 
@@ -136,8 +141,9 @@ class Classifier:
 
     def solved(self) -> Self:
         """Does the pending algebra now, so that no reader has to."""
+        _ = self.solver.solution
         if self.classes:
-            self._predict(np.ones((1, self.layer.features), np.float32))
+            _ = self._scoring, len(self.corrections) and self.corrections.index
         return self
 
     def to_bytes(self) -> bytes:

@@ -149,15 +149,15 @@ class Head(Classifier):
         if lesson.empty:
             return self
         solver = self.solver
-        for rows, pseudo in lesson.rows(self.layer.precise, self.class_table):
-            solver = solver.minus(rows, pseudo)
-        # Rows of a deleted class have been centred in K, and can no longer be taken out of it.
+        # Rows of a deleted class were centred in K and must stay, so they go in once more first.
         retired = self.class_table.columns(lesson.class_ids) == RETIRED
         if retired.any():
             weights = lesson.weights * lesson.row_targets[:, retired].any(axis=1)
             staying = replace(lesson, weights=weights)
             for rows, pseudo in staying.rows(self.layer.precise, self.class_table):
                 solver = solver.plus(Rows(rows.h, 0 * rows.y, 0 * rows.mass), pseudo)
+        for rows, pseudo in lesson.rows(self.layer.precise, self.class_table):
+            solver = solver.minus(rows, pseudo)
         head = replace(
             self,
             solver=solver,

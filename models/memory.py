@@ -12,6 +12,7 @@ from models.arrays import Array
 from models.hidden import unit_length
 from models.lesson import Lesson
 from models.packing import Tensors
+from models.recall import Recall
 
 SAMPLE_SIZE = 2048
 RECALL_SIZE = 1024
@@ -109,35 +110,25 @@ class Memory:
         return joined.take(np.sort(kept))
 
     def recalling(self, new: "Memory") -> Self:
-        """Adds the rows that were told to the head firmly and against its prediction."""
+        """Adds, at unit length, the rows that were taught firmly and against the prediction."""
         records = new.records
         certain = records["targets"][:, 0].sum(axis=1) > 0.99
         wanted = (records["was_right"] != 1) & (records["weights"][:, 0] >= 1) & certain
         if not wanted.any():
             return self
-        new = new.take(wanted)
-        joined = self + Memory(new.records, tuple(v[:1] for v in new.vectors))
+        new = new.take(np.flatnonzero(wanted)[-RECALL_SIZE:])
+        units = unit_length(np.concatenate([vector[:1] for vector in new.vectors]))
+        joined = self + Memory(new.records, tuple(units[:, None]))
         return type(self)(joined.records[-RECALL_SIZE:], joined.vectors[-RECALL_SIZE:])
 
     @cached_property
-    def _index(self) -> tuple[Array, Array]:
-        """Unit features and class ids. Of equal features, the heaviest and then latest wins."""
+    def index(self) -> Recall:
+        """Of equal features, the heaviest wins, and then the latest."""
         order = np.lexsort((self.records["serial"], self.records["weights"][:, 0]))[::-1]
         winners = order[np.unique(self.records["key"][order], return_index=True)[1]]
-        return np.concatenate([self.vectors[i] for i in winners.tolist()]), self.labels[winners]
-
-    def recall(self, features: Array) -> tuple[Array, Array]:
-        """Which of these rows it holds, to within rounding, and their class ids."""
-        vectors, labels = self._index
-        with np.errstate(over="ignore", invalid="ignore"):
-            nearest = (features @ vectors.T - self._half_squares).argmax(axis=1)
-            gap = unit_length(features) - unit_length(vectors[nearest])
-        found = np.flatnonzero(np.vecdot(gap, gap) < (1e-5 * min(features.shape[1], 1000)) ** 2)
-        return found, labels[nearest[found]]
-
-    @cached_property
-    def _half_squares(self) -> Array:
-        return np.vecdot(self._index[0], self._index[0]) / 2
+        return Recall(
+            np.concatenate([self.vectors[i] for i in winners.tolist()]), self.labels[winners]
+        )
 
     def to_tensors(self) -> Tensors:
         return {

@@ -133,6 +133,10 @@ class Rectifier(Head):
         return 0.2, 0.01
 
     @property
+    def rounding(self) -> float:
+        return 2e-6
+
+    @property
     def usual_link(self) -> tuple[float, ...]:
         return super().usual_link if self.settings.paper else (1.0,)
 

@@ -68,7 +68,8 @@ class Ridge:
         ridge = self
         for sums, pseudo in ((self.labeled, False), (self.pseudo, True)):
             if sums.mass[column] > 1e-9:
-                h = sums.cross[None, :, column] / math.sqrt(sums.mass[column])
+                # A hair less than the whole mean, since soft labels may sum to a hair over 1.
+                h = sums.cross[None, :, column] / math.sqrt(sums.mass[column] * (1 + 1e-6))
                 ridge = ridge.minus(Rows(h, 0 * sums.mass[None], 0 * sums.mass), pseudo)
         return ridge
 

@@ -16,7 +16,7 @@ from models.tuning import Tuning, Validation
 # Ridges, as multiples of the variance of a row. The floor guards against near-duplicates, which
 # make any cross-validation think that no ridge is needed.
 RIDGE_FLOOR, RIDGE_USUAL, RIDGE_STEPS = 1 / 16, 1 / 2, 13
-MAX_UNIT_VARIANCE = 2.5
+UNIT_VARIANCES = (1e-3, 2.5)
 FEWEST_TO_CHOOSE = 20
 MAX_PSEUDO_WEIGHT = 0.15
 PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they add to accuracy
@@ -119,5 +119,5 @@ def _row_variance(sums: Sums, paper: bool) -> float:
     mass = max(sums.mass.sum(), 1e-12)
     square, mean = sums.trace() / mass, sums.cross.sum(axis=1) / mass
     variance = max(square - mean @ mean, 1e-3 * square, 1e-9)
-    # The rows of deleted classes are in the trace but not in the mass.
-    return variance if paper else min(variance, MAX_UNIT_VARIANCE)
+    # All-zero rows would make it too small, and those of deleted classes too large.
+    return variance if paper else float(np.clip(variance, *UNIT_VARIANCES))

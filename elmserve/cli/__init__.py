@@ -5,6 +5,7 @@ inside `run`, so that `--help` answers at once.
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -52,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise
         missing = MissingExtraError(f"This use of '{args.command}'", EXTRA_OF_MODULE[error.name])
         sys.exit(f"elmserve: {missing}")
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would try to flush to it once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
         sys.exit(f"elmserve: {error}")
     except KeyboardInterrupt:

@@ -101,7 +101,7 @@ def test_undo_finds_its_rows_after_a_rename_a_merge_and_a_delete():
     assert edited.counts == {"rose": 31, "tulip": 31, "daisy": 31}
     undone = edited.rename("rose", "Rosa").unlearn(lesson)
     assert undone.counts == {"Rosa": 30, "tulip": 30, "daisy": 30}
-    assert_allclose(undone.solver.solution.beta, head.solver.solution.beta, atol=1e-9)
+    assert_allclose(undone.solver.solution.beta, head.solver.solution.beta, atol=1e-5)
 
 
 def test_undoing_the_rows_of_a_deleted_class_leaves_a_sound_head():
