@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -221,27 +221,28 @@ class Benchmark:
                     sent = rate() if idle else 0
                 idle = idle or result.p99
                 figures = sent, result.p50, result.p99, result.p99 / idle
-                print_row(f"{connections} connections, {name}", *(f"{x:.2f}" for x in figures))
+                print_row(f"{connections} at a time, {name}", *(f"{x:.2f}" for x in figures))
 
 
 @contextmanager
 def paced(server: Server, update: Callable[[Server, int], object]) -> Iterator[Callable[[], float]]:
-    """Sends updates on a schedule, and yields a function that tells the rate reached."""
-    stop, began, sent = threading.Event(), time.monotonic(), 0
+    """Sends updates on a schedule, slow replies or not. Yields what tells the rate answered."""
+    stop, began = threading.Event(), time.monotonic()
+    sent: list[Future] = []
 
     def send() -> None:
-        nonlocal sent
-        while not stop.wait(max(0, began + sent / UPDATES_A_SECOND - time.monotonic())):
-            update(server, sent)
-            sent += 1
+        while not stop.wait(max(0, began + len(sent) / UPDATES_A_SECOND - time.monotonic())):
+            sent.append(pool.submit(update, server, len(sent)))
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(UPDATES_A_SECOND) as pool:
         sender = pool.submit(send)
         try:
-            yield lambda: sent / (time.monotonic() - began)
+            yield lambda: sum(reply.done() for reply in sent) / (time.monotonic() - began)
         finally:
             stop.set()
         sender.result()
+    for reply in sent:
+        reply.result()
 
 
 def main() -> None:

@@ -22,11 +22,7 @@ T = TypeVar("T")
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 MAX_CONTAINERS = 16 * MAX_ROWS
-JSON_LIMITS = (
-    (b",", "values", MAX_VALUES),
-    (b":", "named values", MAX_VALUES // 4),
-    (b"[{", "arrays and objects", MAX_CONTAINERS),
-)
+MAX_STRINGS = MAX_VALUES // 4
 
 Number = Annotated[float, Meta(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 # Rows, or one flat row.
@@ -100,8 +96,12 @@ def read_json(body: bytes, shape: type[T]) -> T:
 
 def _check_size(body: bytes) -> None:
     """Counts punctuation, because parsing is what would take the memory."""
-    for marks, noun, most in JSON_LIMITS:
-        if sum(map(body.count, marks)) > most:
+    for noun, count, most in (
+        ("values", body.count(b","), MAX_VALUES),
+        ("strings", body.count(b'"') // 2, MAX_STRINGS),
+        ("arrays and objects", body.count(b"[") + body.count(b"{"), MAX_CONTAINERS),
+    ):
+        if count > most:
             raise TooLargeError(f"The JSON is over the limit of {most:,} {noun}: send it in parts.")
 
 
