@@ -40,7 +40,7 @@ class Trial:
     def post(self, route: str, count: int) -> dict:
         labels = self.rng.integers(CLASSES, size=count)
         noise = self.rng.standard_normal((count, self.centres.shape[1]), np.float32)
-        body = {"features": self.centres[labels] + 3 * noise}
+        body: dict[str, object] = {"features": self.centres[labels] + 3 * noise}
         if route == "/partial-fit":
             body["labels"] = [f"class {label}" for label in labels]
         content = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
