@@ -17,6 +17,7 @@ from models.tuning import Tuning, Validation
 # make any cross-validation think that no ridge is needed.
 RIDGE_FLOOR, RIDGE_USUAL, RIDGE_STEPS = 1 / 16, 1 / 2, 13
 UNIT_VARIANCES = (1e-3, 2.5)
+FAMILIAR_SLACK = 0.25  # in very tight classes, scores move more between tunings than between rows
 FEWEST_TO_CHOOSE = 20
 MAX_PSEUDO_WEIGHT = 0.15
 PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they add to accuracy
@@ -95,8 +96,8 @@ def tune(head: Classifier) -> Tuning:
         | {
             "ridge": penalty,
             "link": [term / (1 + PSEUDO_SOFTENING * pseudo_share) for term in tuning.link],
-            "familiar": np.quantile(familiar, 0.05),
-            "familiar_spread": max(familiar.std(), 0.02),
+            "familiar": min(np.quantile(familiar, 0.05), np.median(familiar) - FAMILIAR_SLACK),
+            "familiar_spread": max(familiar.std(), FAMILIAR_SLACK / 2),
             "confident": min(np.quantile(probabilities.max(axis=1), 0.25), 0.9),
             "accuracy": fair @ right / fair.sum() if fair.any() else None,
             "samples": np.count_nonzero(fair),

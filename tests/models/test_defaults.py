@@ -125,3 +125,9 @@ def test_the_sample_stays_bounded_and_keeps_every_class():
     head = taught(X[order], Y[order], batch=500)
     assert len(head.sample) < 2200 and len(head.corrections) <= 1024
     assert np.bincount(head.sample.labels).min() > 90
+
+
+@pytest.mark.parametrize("rows", [4, 32, 300])
+def test_nearly_identical_rows_are_familiar(rows):
+    x, y = clusters(400, classes=2, noise=0.001)
+    assert taught(x[:rows], y[:rows], batch=7).predict(x).novelty.max() < 0.5
