@@ -7,6 +7,7 @@ takes whatever waits and never waits for more. While one thread decodes, the oth
 import asyncio
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,7 @@ from models.runtime import Outputs, load_runtime
 
 # A larger network spreads well over the cores anyway, and is not worth its memory twice.
 MAX_BYTES_LOADED_TWICE = 40 * 2**20
+MAX_HOLD_SECONDS = 0.02
 
 # Gives the pixels of a request's i-th image.
 Prepare = Callable[[int], np.ndarray]
@@ -61,6 +63,8 @@ class Extractor:
         self._lock = threading.Lock()
         self._jobs: deque[_Job] = deque()
         self._running = 0
+        self._done: list[_Job] = []
+        self._released = 0.0
 
     @property
     def precision(self) -> str:
@@ -141,9 +145,16 @@ class Extractor:
                 if job.errors and job.taken < job.count:
                     job.count = job.taken
                     self._jobs.remove(job)
-                if job.finished < job.count:
-                    continue
-                if job.errors:
-                    job.result.set_exception(job.errors[min(job.errors)])
-                else:
-                    job.result.set_result(job.outputs)
+                if job.finished == job.count:
+                    self._done.append(job)
+            # Behind a backlog, finished requests leave together and so share one scoring batch.
+            # Another pass is then sure to follow, and to come here again.
+            backlog = len(self._jobs) > self._threads * len(self._done)
+            if backlog and time.monotonic() - self._released < MAX_HOLD_SECONDS:
+                return
+            done, self._done, self._released = self._done, [], time.monotonic()
+        for job in done:
+            if job.errors:
+                job.result.set_exception(job.errors[min(job.errors)])
+            else:
+                job.result.set_result(job.outputs)
