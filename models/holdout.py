@@ -28,6 +28,7 @@ class _Batch(NamedTuple):
 class HeldOut:
     outputs: Array  # (n, C): hβ, with β solved without the item
     energy: Array  # (n, C): diag(Rᵀβ), likewise
+    served_energy: Array  # (C,): with every item
 
 
 class Holdout:
@@ -67,7 +68,8 @@ class Holdout:
         fitted, whitened = self.h @ beta, inverse.whiten(self.h)
         corrected = inverse.correct(whitened)
         outputs = fitted[self.queries]
-        energy = np.broadcast_to((cross * beta).sum(axis=0), outputs.shape).copy()
+        served_energy = (cross * beta).sum(axis=0)
+        energy = np.tile(served_energy, (len(outputs), 1))
         for items, queries, rows, roots, y in self.batches:
             own = whitened[rows].mT
             leverage = (corrected[rows] @ own) * roots[:, :, None] * roots[:, None, :]
@@ -79,7 +81,7 @@ class Holdout:
             errors = np.linalg.pinv(remainder, hermitian=True) @ residuals
             outputs[items] -= (reach @ errors)[:, 0]
             energy[items] += (residuals * errors - y * y).sum(axis=1)
-        return HeldOut(outputs, energy)
+        return HeldOut(outputs, energy, served_energy)
 
     def class_sums(self, ridge: Ridge, columns: Array) -> Array:
         """Column columns[i] of R, without item i."""

@@ -82,8 +82,9 @@ def tune(head: Classifier) -> Tuning:
 
     result = held_out(penalty)
     all_scores = result.outputs * head.scales(result.energy, ridge).astype(dtype)
-    class_sums = holdout.class_sums(ridge, all_scores.argmax(axis=1))
-    familiar = familiarity(holdout.h[holdout.queries], class_sums, all_scores)[usable]
+    as_served = result.outputs * head.scales(result.served_energy, ridge)
+    class_sums = holdout.class_sums(ridge, as_served.argmax(axis=1))
+    familiar = familiarity(holdout.h[holdout.queries], class_sums, as_served)[usable]
     features = np.concatenate([head.sample.vectors[i][:1] for i in holdout.latest[usable]])
     validation = Validation(features, all_scores[usable], labels, importance, suspect[usable])
     tuning = head.calibrated(tuning, validation)
