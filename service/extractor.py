@@ -17,10 +17,9 @@ import numpy as np
 
 from models.backbone import Backbone
 from models.errors import UserError
-from models.runtime import Outputs, load_runtime
+from models.runtime import Outputs
+from service.runtimes import Runtimes
 
-# A larger network spreads well over the cores anyway, and is not worth its memory twice.
-MAX_BYTES_LOADED_TWICE = 40 * 2**20
 MAX_HOLD_SECONDS = 0.02
 
 # Gives the pixels of a request's i-th image.
@@ -51,29 +50,13 @@ class Extractor:
         self.spec = backbone.spec
         self._threads = threads
         self._on_pass, self._other_work = on_pass, other_work
-        # Under load, a core an image gives the most images a second; a lone image is done soonest
-        # with all cores. A runtime's thread count is fixed, so there is one for each case.
-        small = backbone.path.stat().st_size <= MAX_BYTES_LOADED_TWICE
-        if device == "cpu" and threads > 1 and small:
-            self._narrow = load_runtime(backbone, device, 1)
-            self._wide = load_runtime(backbone, device, threads, alone=True)
-        else:
-            self._narrow = self._wide = load_runtime(backbone, device, threads)
+        self.runtimes = Runtimes(backbone, device, threads)
         self._pool = ThreadPoolExecutor(threads, "cnn")
         self._lock = threading.Lock()
         self._jobs: deque[_Job] = deque()
         self._running = 0
         self._done: list[_Job] = []
         self._released = 0.0
-
-    @property
-    def precision(self) -> str:
-        return self._narrow.precision
-
-    def warm_up(self) -> None:
-        size = self.spec.preprocessing.size
-        for runtime in (self._narrow, self._wide):
-            runtime.run(np.zeros((1, size, size, 3), np.uint8))
 
     def close(self) -> None:
         self._pool.shutdown()
@@ -105,7 +88,7 @@ class Extractor:
         """This thread's share of what waits, an image from each request in turn."""
         items: list[tuple[_Job, int]] = []
         with self._lock:
-            share = self._narrow.images_per_pass
+            share = self.runtimes.usual.images_per_pass
             if share > 1:
                 waiting = sum(job.count - job.taken for job in self._jobs)
                 share = min(share, math.ceil(waiting / self._threads))
@@ -131,7 +114,7 @@ class Extractor:
         if not ready:
             return
         alone = self._running == 1 and not self._jobs and not self._other_work()
-        outputs = (self._wide if alone else self._narrow).run(np.stack(pixels))
+        outputs = self.runtimes.run(np.stack(pixels), alone)
         for row, (job, index) in enumerate(ready):
             for whole, part in zip(job.outputs, outputs, strict=True):
                 if whole is not None and part is not None:

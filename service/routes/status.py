@@ -27,7 +27,7 @@ async def describe_model(call: CurrentCall) -> Response:
         **_describe(state.head),
         "backbone": backbone and backbone.spec.name,
         "device": engine.settings.device,
-        "precision": engine.extractor.precision if backbone else "float32",
+        "precision": engine.extractor.runtimes.usual.precision if backbone else "float32",
         "rectifier": _describe(state.rectifier),
         "store": engine.learner.store_status,
         "limits": {

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from threadpoolctl import threadpool_limits
 
 from models.bundle import Bundle
 from models.head import Head
@@ -29,7 +30,8 @@ def small_bundle(out, backbone=None, features=FEATURES):
 @contextmanager
 def serving(bundle, home, **settings):
     """The real application in this process, on a fresh SQLite store."""
-    with tempfile.TemporaryFile() as table:
+    # The engine sets the BLAS threads of the whole process.
+    with tempfile.TemporaryFile() as table, threadpool_limits(1):
         app = create_app(Settings(bundle=bundle, home=home, **settings), Seat(0, 1, table.fileno()))
         app.engine.start()
         try:

@@ -3,13 +3,18 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from models.errors import UserError
+from models.runtime import load_runtime
 from service.batching import Batcher
 from service.extractor import Extractor
+from service.runtimes import Runtimes
+from service.scoring import Question
 from tests.cnn import SIZE, photo, tiny_backbone
 from tests.http.helpers import metric, ok, refused, serving
 from tests.processes import PATIENCE, eventually
@@ -57,6 +62,52 @@ def test_a_bad_image_ends_its_request_early(extractor):
         asyncio.run(extractor.extract(1000, prepare))
     assert caught.value.item == 70
     assert len(seen) < 200
+
+
+def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monkeypatch):
+    now, wide_seconds, used = 0.0, 0.002, []
+
+    def timed_runtime(backbone, device, threads, alone=False):
+        runtime = load_runtime(backbone, device, threads, alone)
+
+        def forward(pixels):
+            nonlocal now
+            now += wide_seconds if alone else 0.004
+            used.append(threads)
+            return runtime.forward(pixels)
+
+        return replace(runtime, forward=forward)
+
+    def threads_used(count, alone=True):
+        for _ in range(count):
+            runtimes.run(GREY[None], alone)
+        return used[-count:]
+
+    monkeypatch.setattr("service.runtimes.monotonic", lambda: now)
+    monkeypatch.setattr("service.runtimes.load_runtime", timed_runtime)
+    runtimes = Runtimes(tiny_backbone(tmp_path), "cpu", 2)
+    assert threads_used(2, alone=False) == [1, 1]
+    assert threads_used(4) == [2, 2, 2, 2]
+    wide_seconds = 0.01
+    assert threads_used(5) == [2, 2, 2, 1, 1]
+    now, wide_seconds = now + 2, 0.002
+    assert threads_used(4) == [2, 2, 2, 2]
+
+
+def test_learning_has_all_blas_threads_until_a_prediction_comes(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("service.blas.QUIET_SECONDS", PATIENCE)
+
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    async def run(engine):
+        assert await engine.write(blas_threads) == {2}
+        await engine.answer(Question("rectified", 1, None, np.zeros((1, 2), np.float32)))
+        assert await engine.write(blas_threads) == {1}
+
+    # In this thread, as in a server: only the thread that first set the count may change it.
+    with serving(bundle, tmp_path, threads=2) as client:
+        asyncio.run(run(client.app.engine))
 
 
 def test_a_batch_is_what_waits_and_survives_failure_and_cancellation():

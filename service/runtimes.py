@@ -1,0 +1,49 @@
+"""Chooses between one core an image and all cores for one image.
+
+Under load, a core an image gives the most images a second; a lone image is done soonest with all
+cores. A runtime's thread count is fixed, so there is one for each case.
+"""
+
+import math
+from time import monotonic
+
+import numpy as np
+
+from models.backbone import Backbone
+from models.runtime import Outputs, load_runtime
+
+# A larger network spreads well over the cores anyway, and is not worth its memory twice.
+MAX_BYTES_LOADED_TWICE = 40 * 2**20
+# All cores are slower than one while another process holds some. So after this many such runs in a
+# row, they rest for a while.
+PATIENCE = 3
+REST_SECONDS = 1.0
+
+
+class Runtimes:
+    def __init__(self, backbone: Backbone, device: str, threads: int) -> None:
+        twice = threads > 1 and backbone.path.stat().st_size <= MAX_BYTES_LOADED_TWICE
+        twice = twice and device == "cpu"
+        self.usual = load_runtime(backbone, device, 1 if twice else threads)
+        self._wide = load_runtime(backbone, device, threads, alone=True) if twice else None
+        self._best_seconds = math.inf
+        self._slow_runs = 0
+        self._rests_until = 0.0
+
+    def warm_up(self) -> None:
+        size = self.usual.spec.preprocessing.size
+        for alone in (False, False, True):
+            self.run(np.zeros((1, size, size, 3), np.uint8), alone)
+
+    def run(self, pixels: np.ndarray, alone: bool) -> Outputs:
+        began = monotonic()
+        wide = self._wide if alone and began >= self._rests_until else None
+        outputs = (wide or self.usual).run(pixels)
+        seconds = (monotonic() - began) / len(pixels)
+        if wide is None:
+            self._best_seconds = min(self._best_seconds, seconds)
+        else:
+            self._slow_runs = self._slow_runs + 1 if seconds > self._best_seconds else 0
+            if self._slow_runs >= PATIENCE:
+                self._rests_until = monotonic() + REST_SECONDS
+        return outputs
