@@ -26,7 +26,7 @@ class StagedNetwork(nn.Module):
             )
         self.stages = nn.ModuleList(stages)
         self.classifier = nn.Linear(width, classes)
-        self.fusion = fusion
+        self.fusion = None if fusion == 1 else fusion
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         maps = [images]
@@ -109,6 +109,11 @@ FROM_SCRATCH: dict[str, Callable[[float], tuple[list[nn.Module], int]]] = {
 
 def build_network(recipe: Recipe, classes: tuple[str, ...]) -> tuple[nn.Module, Preprocessing]:
     settings = recipe.network
+    if settings.name in FROM_SCRATCH and recipe.stage_one.probe:
+        raise UserError(
+            f"'{settings.name}' has no pretrained weights to fine-tune: "
+            "train it with a recipe such as --recipe arazo."
+        )
     torch.manual_seed(recipe.seed)
     build = _from_scratch if settings.name in FROM_SCRATCH else _pretrained
     network, preprocessing = build(settings, classes, recipe.fusion)

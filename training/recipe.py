@@ -89,7 +89,7 @@ class Recipe(Section):
     frozen: bool = False  # no stage one: the network was trained elsewhere
     network: NetworkSettings = NetworkSettings()
     stage_one: StageOneSettings = StageOneSettings()
-    fusion: Annotated[int, Field(ge=2)] | None = None  # Multi-k
+    fusion: Size | None = None  # Multi-k; 1 is the last stage alone
     head: HeadSettings = HeadSettings()
     head_epochs: Size = 1
     head_dropout: bool = False

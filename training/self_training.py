@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from training.augmentation import augment
+from training.cuda_graph import Replayed
 from training.distributed import world_size
 from training.inference import Runner
 from training.recipe import PseudoLabelSettings, StageOneSettings
@@ -62,11 +64,14 @@ class Trainer:
         self._weights = _float_tensors(self.teacher), _float_tensors(student)
         self._objective: nn.Module = Objective(student, settings)
         self.outputs = lambda pixels: torch.cat(self.teacher(pixels), 1)
+        self._backward: Callable[..., Tensor] = self._loss_and_gradients
         if student.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             if settings.compile:
-                self._objective.compile(mode="reduce-overhead", dynamic=False)
+                self._objective.compile(dynamic=False)
                 self.outputs = torch.compile(self.outputs, dynamic=False)
+            if settings.compile and world_size() == 1:
+                self._backward = Replayed(self._loss_and_gradients)
         if world_size() > 1:
             self._objective = DistributedDataParallel(self._objective)
 
@@ -75,14 +80,17 @@ class Trainer:
     ) -> Tensor:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["scale"]
-        torch.compiler.cudagraph_mark_step_begin()
-        loss = self._objective(pixels, targets, prior, mix)
-        loss.backward()
+        loss = self._backward(pixels, targets, prior, mix)
         self.optimizer.step()
-        self.optimizer.zero_grad()
         # A short memory at first, so that the average forgets the initial weights.
         decay = min(self.settings.average, number / (number + 10))
         get_ema_multi_avg_fn(decay)(*self._weights, number)
+        return loss
+
+    def _loss_and_gradients(self, *batch: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self._objective(*batch)
+        loss.backward()
         return loss.detach()
 
     def agree(self) -> None:

@@ -25,6 +25,7 @@ from training.recipe import Recipe
 from training.sets import ImageSet, note, progress
 
 CHECKPOINT_SECONDS = 30
+MAX_SAVING_SHARE = 0.05  # of the time: a large network is saved less often
 UNGUARDED = (
     "Kept the network from the labels alone: with one label a class, none can be held out to "
     "watch self-training for drift."
@@ -106,7 +107,8 @@ def _train(run: Run, checkpoint: Path, deadline: float) -> bool:
             [stop] = from_first_rank(bytes([now >= deadline]))
             if stop or now >= next_save:
                 save_checkpoint(checkpoint, run.state())
-                next_save = time.monotonic() + CHECKPOINT_SECONDS
+                saved = time.monotonic()
+                next_save = saved + max(CHECKPOINT_SECONDS, (saved - now) / MAX_SAVING_SHARE)
             if stop:
                 return False
     save_checkpoint(checkpoint, run.state())

@@ -133,5 +133,7 @@ def test_unusable_inputs_are_refused(tmp_path):
         train_network(digit_set(labels_a_class=0), short_recipe(), work=tmp_path)
     with pytest.raises(UserError, match="cannot be trained"):
         train_network(digit_set(), short_recipe({"name": "model.onnx"}), work=tmp_path)
+    with pytest.raises(UserError, match="no pretrained weights"):
+        train_network(digit_set(), short_recipe(probe=True), work=tmp_path)
     with pytest.raises(UserError, match="diverged"):
         train_network(digit_set(), short_recipe(learning_rate=1e30), work=tmp_path)
