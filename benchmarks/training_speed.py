@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,7 +62,7 @@ def plain_epochs(data: ImageSet, recipe: Recipe, device: str) -> Iterator[int]:
         transforms.RandomCrop(side, round(views.shift * side), padding_mode="reflect"),
         transforms.RandomHorizontalFlip(),
     )
-    options = {
+    options: dict[str, Any] = {
         "batch_size": settings.labeled_batch + settings.unlabeled_batch,
         "num_workers": max(available_cores() - 2, 1),
         "persistent_workers": True,
