@@ -9,7 +9,7 @@ import numpy as np
 
 from models.arrays import Array
 from models.classes import MENTIONS, RETIRED, move_columns, spread_columns
-from models.classifier import Classifier, Prediction
+from models.classifier import Classifier
 from models.examples import Examples, checked_vectors
 from models.holdout import Holdout
 from models.labels import clean_name, name_key
@@ -54,7 +54,9 @@ class Head(Classifier):
         if len(self.classes) < 2:
             return lesson
         probabilities, novelty = self._predict(lesson.features[unlabeled])
-        sure = self.trusts(Prediction(probabilities, novelty))
+        assert novelty is not None
+        sure = (probabilities.max(axis=1) >= self.tuning.confident) & (novelty <= 0.5)
+        sure |= self.settings.paper
         table = self.class_table
         targets = spread_columns(lesson.targets, table.columns(lesson.class_ids), len(table.ids))
         targets[np.flatnonzero(unlabeled)[sure], probabilities.argmax(axis=1)[sure]] = 1
@@ -66,12 +68,6 @@ class Head(Classifier):
             classes=tuple(table.names[column] for column in used),
             class_ids=tuple(table.ids[column] for column in used),
         )
-
-    def trusts(self, prediction: Prediction) -> Array:
-        """Which predictions are good enough for pseudo labels."""
-        confident = prediction.probabilities.max(axis=1) >= self.tuning.confident
-        familiar = prediction.novelty is None or prediction.novelty <= 0.5
-        return self.settings.paper | (confident & familiar)
 
     def tuning_after(
         self, examples: Examples, classes: Sequence[str] | None = None

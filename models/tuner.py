@@ -19,6 +19,7 @@ RIDGE_FLOOR, RIDGE_USUAL, RIDGE_STEPS = 1 / 16, 1 / 2, 13
 UNIT_VARIANCES = (1e-3, 2.5)
 FAMILIAR_SLACK = 0.25  # in very tight classes, scores move more between tunings than between rows
 FEWEST_TO_CHOOSE = 20
+MANY_CLASSES = 20
 MAX_PSEUDO_WEIGHT = 0.15
 PSEUDO_SOFTENING = 0.15  # pseudo labels sharpen the scores by more than they add to accuracy
 FLOAT32_CONDITION = 3e5
@@ -70,15 +71,16 @@ def tune(head: Classifier) -> Tuning:
     penalty = usual
     if head.settings.ridge is None and len(labels) >= FEWEST_TO_CHOOSE:
         start = head.tuning.ridge if head.tuning.samples else usual
-        step = int(np.clip(np.rint(np.log2(start / lowest)) + 1, 1, RIDGE_STEPS))
+        # Many rows can part close classes that shrinking blurs; the squared error hardly sees it.
+        many_rows = head.class_table.tally[LABELED].sum() > head.width
+        halvings = int(many_rows and len(head.classes) > MANY_CLASSES)
+        step = int(np.clip(np.rint(np.log2(start / lowest)) + halvings, 1, RIDGE_STEPS))
         for direction in (-1, 1):
             while 1 <= step + direction <= RIDGE_STEPS:
                 if squared_error(step + direction) >= squared_error(step):
                     break
                 step += direction
-        # Shrinking blurs the borders between classes, so the arg max does best at half the ridge
-        # that is best for the squared error.
-        penalty = lowest * 2 ** (step - 1)
+        penalty = lowest * 2 ** (step - halvings)
 
     result = held_out(penalty)
     all_scores = result.outputs * head.scales(result.energy, ridge).astype(dtype)
