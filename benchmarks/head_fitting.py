@@ -1,6 +1,6 @@
 """Fitting one ELM in batches: ours against hpelm, scikit-elm and pyoselm.
 
-All get the same rows in the same batches, the same number of hidden nodes, and a fixed ridge, and
+All get the same rows in the same batches, a hidden layer of the same width and a fixed ridge, and
 solve once at the end where they can. The peers are in requirements-offline.txt.
 """
 
@@ -29,10 +29,10 @@ Scores = Callable[[np.ndarray], np.ndarray]
 
 
 def ours(batches: Batches, nodes: int, *, paper: bool) -> Scores:
-    settings = HeadSettings(
-        hidden=nodes, method="plain", paper=paper, ridge=RIDGE if paper else None
-    )
     width, classes = (array.shape[1] for array in batches[0])
+    # The default head passes its features on beside the random nodes, and those count here.
+    hidden, ridge = (nodes, RIDGE) if paper else (nodes - width, None)
+    settings = HeadSettings(hidden=hidden, method="plain", paper=paper, ridge=ridge)
     fit = Fit(Head.create(width, settings), classes=[str(label) for label in range(classes)])
     for x, y in batches:
         fit.add(Examples(x, [str(label) for label in y.argmax(axis=1)]))

@@ -115,7 +115,7 @@ class Classifier:
     def _scoring(self) -> tuple[Array, Array]:
         beta, cross = self.solver.solution.beta, self.solver.cross
         scales = self.scales(np.einsum("dc,dc->c", cross, beta), self.solver)
-        return np.multiply(beta, scales, dtype=np.float32), cross.astype(np.float32).T
+        return np.multiply(beta, scales, dtype=np.float32), cross.T.astype(np.float32, order="C")
 
     def scales(self, energy: Array, solver: Ridge) -> Array:
         if self.settings.paper:

@@ -57,7 +57,7 @@ def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB itself, and for a broken or mismatched profile, which viewers ignore too."""
     try:

@@ -93,7 +93,7 @@ class Head(Classifier):
         tuning, solver = self.tuning, self.solver
         labeled = solver.labeled.mass.sum() + more_labeled
         pseudo = solver.pseudo.mass.sum() + more_pseudo
-        growth = 1.2 if min(self.serial, self.width // 4) < 256 else 1.5
+        growth = 1.2 if min(self.serial, self.width // 4) < 200 else 2.0
         return bool(
             not tuning.labeled_mass / growth
             <= labeled + 1e-9

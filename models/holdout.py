@@ -85,10 +85,10 @@ class Holdout:
 
     def class_sums(self, ridge: Ridge, columns: Array) -> Array:
         """Column columns[i] of R, without item i."""
-        sums = ridge.cross.T.astype(self.h.dtype)[columns]
+        sums = ridge.cross.T.astype(self.h.dtype, order="C")[columns]
         for items, _, rows, roots, y in self.batches:
             shares = roots * y[np.arange(len(items)), :, columns[items]]
-            sums[items] -= (shares[:, None, :] @ self.h[rows])[:, 0]
+            sums[items] -= np.einsum("mr,mrd->md", shares, self.h[rows])
         return sums
 
     def leave_their_class(self, ridge: Ridge) -> Array:

@@ -1,10 +1,9 @@
 """(K + cI)⁻¹ as an operator that takes in new rows cheaply."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
-
-from array_api_compat import array_namespace
 
 from models.arrays import DeviceArray
 from models.panels import Cholesky, product_panels
@@ -39,12 +38,18 @@ class Inverse:
         """x·(K + cI)⁻¹."""
         return self.unwhiten(self.correct(self.whiten(x)))
 
-    def after(self, h: DeviceArray) -> tuple[Self, DeviceArray]:
-        """Woodbury's identity (Eq. 8). Also gives the whitened gain: h·(new inverse)·L."""
+    def after(self, h: DeviceArray) -> tuple[Self, Callable[[DeviceArray], DeviceArray]]:
+        """Woodbury's identity (Eq. 8). Also gives the gain, e ↦ (new inverse)·hᵀe."""
         z = self.whiten(h)
         corrected = self.correct(z)
         innovation = Cholesky.of(product_panels(corrected.T, z.T), 1.0)
-        correction = innovation.whiten(corrected.T)
-        block = array_namespace(h).asarray(correction.T, copy=True)
-        inverse = replace(self, corrections=with_block(self.corrections, block))
-        return inverse, innovation.unwhiten(correction).T
+        block = innovation.whiten(corrected.T).T
+
+        def gain(errors: DeviceArray) -> DeviceArray:
+            whitened = innovation.whiten(errors.T)
+            # Whichever has fewer rows goes through the large factor.
+            if len(whitened) < len(block):
+                return self.unwhiten(whitened @ block).T
+            return self.unwhiten(block).T @ whitened.T
+
+        return replace(self, corrections=with_block(self.corrections, block)), gain

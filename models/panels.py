@@ -12,7 +12,7 @@ from array_api_compat import array_namespace
 
 from models.arrays import DeviceArray
 
-PANEL_ROWS = 128
+PANEL_ROWS = 256  # stored sums have this shape, so a change needs a new format version
 
 # The panel of rows i to j holds their columns 0 to j.
 Panels = tuple[DeviceArray, ...]

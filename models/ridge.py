@@ -76,7 +76,7 @@ class Ridge:
     def with_weights(self, penalty: float, pseudo_weight: float) -> Self:
         if (penalty, pseudo_weight) == (self.penalty, self.pseudo_weight):
             return self
-        return type(self)(self.labeled, self.pseudo, penalty, pseudo_weight)
+        return type(self)(self.labeled.compact(), self.pseudo.compact(), penalty, pseudo_weight)
 
     def with_columns(self, change: Callable[[Array], Array]) -> Self:
         """Adds, merges or drops classes. β is linear in the labels, so it changes as R does."""
@@ -106,9 +106,7 @@ class Ridge:
         h = np.concatenate([rows.h for rows in self.backlog])
         y = np.concatenate([rows.y for rows in self.backlog])
         inverse, gain = self.earlier.inverse.after(h)
-        beta = inverse.unwhiten(gain).T @ (y - h @ self.earlier.beta)  # Eq. 8
-        beta += self.earlier.beta
-        return Solution(beta, inverse)
+        return Solution(self.earlier.beta + gain(y - h @ self.earlier.beta), inverse)  # Eq. 8
 
     def fresh_inverse(self, dtype: DTypeLike = np.float64) -> Inverse:
         weight, first, second = self.pseudo_weight, self.labeled.gram, self.pseudo.gram

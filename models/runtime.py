@@ -1,6 +1,7 @@
 """Runs a backbone: pixels in, features and logits out."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -114,7 +115,9 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
     if device == "cuda" and not torch.cuda.is_available():
         raise _no_cuda("PyTorch found no usable GPU", "check the NVIDIA driver")
     try:
-        return torch.jit.load(path, map_location=device).eval()
+        # That the format is deprecated is nothing that a user of this file can act on.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return torch.jit.load(path, map_location=device).eval()
     except RuntimeError as error:
         raise _unreadable(
             "TorchScript", error, "save it with torch.jit.save, not torch.save"

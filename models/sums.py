@@ -47,6 +47,10 @@ class Sums:
         gram = self.folded()._gram_plus(-rows.h, rows.h)
         return type(self)(gram, (), self.cross - rows.h.T @ rows.y, self.mass - rows.mass)
 
+    def compact(self) -> Self:
+        """The form that is quickest to solve afresh."""
+        return self.folded() if self.gram else self
+
     def folded(self) -> Self:
         if not self.recent:
             return self

@@ -28,7 +28,7 @@ FLOAT32_CONDITION = 3e5
 def tune(head: Classifier) -> Tuning:
     solver, weight = head.solver, pseudo_weight(head)
     # Pseudo labels echo the true ones that they came from, so validation must go without them.
-    labeled = solver.labeled.folded() if solver.labeled.gram else solver.labeled
+    labeled = solver.labeled.compact()
     ridge = Ridge(labeled, Sums.empty(head.width, len(head.classes)))
     trace = labeled.trace() + weight * solver.pseudo.trace()
     if head.class_table.tally[LABELED].any():
@@ -75,7 +75,7 @@ def tune(head: Classifier) -> Tuning:
         many_rows = head.class_table.tally[LABELED].sum() > head.width
         halvings = int(many_rows and len(head.classes) > MANY_CLASSES)
         step = int(np.clip(np.rint(np.log2(start / lowest)) + halvings, 1, RIDGE_STEPS))
-        for direction in (-1, 1):
+        for direction in (1, -1):
             while 1 <= step + direction <= RIDGE_STEPS:
                 if squared_error(step + direction) >= squared_error(step):
                     break

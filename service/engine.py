@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 # Work up to these sizes takes under a millisecond, and a thread would add as much again.
 QUICK_BYTES = 2**15
-QUICK_PRODUCTS = 2**24
+QUICK_PRODUCTS = 30_000_000
 # A request with more rows is a batch of its own, so that small ones need not wait for it.
 SHARED_ROWS = 16
 BATCH_REQUESTS = 64
@@ -146,10 +146,11 @@ class Engine:
 
 
 def _is_quick(state: State, questions: list[Question]) -> bool:
-    """Only rectifying can be. An entry of the reply costs about as much as 64 logits."""
-    values = 0
+    """An entry of the reply costs about as much as 64 inputs."""
+    products = 0
     for question in questions:
-        if question.features is not None or question.logits is None:
-            return False
-        values += question.logits.size + 64 * len(question.logits) * (question.top_k or 1)
-    return values * max(state.rectifier.width, 256) <= QUICK_PRODUCTS
+        for rows, model in ((question.features, state.head), (question.logits, state.rectifier)):
+            if rows is not None and model is not None:
+                inputs = rows.shape[1] + len(model.classes) + 64 * (question.top_k or 1)
+                products += len(rows) * inputs * max(model.width, 256)
+    return products <= QUICK_PRODUCTS

@@ -108,13 +108,13 @@ def test_any_split_gives_the_batch_solution(cuts, method):
             mixing=mixed if method == "sli" else None,
         )
 
-    online = new_head(150, paper=False)
+    online = new_head(270, paper=False)
     offline = Fit(online)
     offline.add(piece(0, 200))
     for start, stop in pairwise([0, *sorted(cuts), 200]):
         online = online.teach(piece(start, stop))
     assert_allclose(online.solver.solution.beta, offline.finish().solver.solution.beta, atol=1e-3)
-    at_once = new_head(150, paper=False).teach(piece(0, 200))
+    at_once = new_head(270, paper=False).teach(piece(0, 200))
     assert_allclose(online.solver.solution.beta, at_once.solver.solution.beta, atol=1e-9)
 
 
@@ -123,7 +123,7 @@ def test_any_split_gives_the_batch_solution(cuts, method):
 def test_undo_restores_the_sums(method, seed):
     rng = np.random.default_rng(seed)
     first, undone, last = (draw_batch(rng, size, method) for size in (60, 20, 10))
-    head = new_head(150).teach(first)
+    head = new_head(270).teach(first)
     lesson = Lesson.from_bytes(head.plan(undone).to_bytes())
     restored, expected = head.learn(lesson).teach(last).unlearn(lesson), head.teach(last)
     assert_allclose(gram(restored.solver.labeled), gram(expected.solver.labeled), atol=1e-9)
@@ -134,9 +134,9 @@ def test_undo_restores_the_sums(method, seed):
 
 def test_ten_thousand_one_row_updates_do_not_drift():
     x, labels = clusters(10_000, classes=3, width=8)
-    h = Head.create(8, HeadSettings(hidden=140)).layer.precise(x.astype(float))
+    h = Head.create(8, HeadSettings(hidden=270)).layer.precise(x.astype(float))
     y = np.eye(3)[labels.astype(int)]
-    ridge = Ridge(Sums.empty(148, 3), Sums.empty(148, 3), penalty=0.01)
+    ridge = Ridge(Sums.empty(278, 3), Sums.empty(278, 3), penalty=0.01)
     for row in range(len(h)):
         ridge = ridge.plus(plain_rows(h[row : row + 1], y[row : row + 1], np.ones(1)))
         beta = ridge.solution.beta
@@ -145,8 +145,8 @@ def test_ten_thousand_one_row_updates_do_not_drift():
 
 def test_pseudo_labels_can_be_reweighted_afterwards():
     rng = np.random.default_rng(0)
-    h, y = rng.standard_normal((500, 140)), np.eye(2)[rng.integers(2, size=500)]
-    ridge = Ridge(Sums.empty(140, 2), Sums.empty(140, 2))
+    h, y = rng.standard_normal((500, 270)), np.eye(2)[rng.integers(2, size=500)]
+    ridge = Ridge(Sums.empty(270, 2), Sums.empty(270, 2))
     for start, stop, pseudo in ((0, 100, False), (100, 480, True)):
         ridge = ridge.plus(plain_rows(h[start:stop], y[start:stop], np.ones(stop - start)), pseudo)
     ridge = ridge.with_weights(C, 0.1)
