@@ -16,8 +16,8 @@ from models.errors import UserError
 # Read when ONNX Runtime is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-# Pixels in one pass. A CPU is fastest while the activations fit its cache, and its memory then
-# stays the same however many images a request holds.
+# Pixels in one float32 pass. A CPU is fastest while the activations fit its cache, and its memory
+# then stays the same however many images a request holds.
 PASS_PIXELS = {"cpu": 224 * 224, "cuda": 64 * 224 * 224}
 
 # The ONNX graph `y = MatMulInteger(uint8[1, 4] x, int8[4, 1] w)`.
@@ -52,7 +52,8 @@ class Runtime:
         # Otherwise an image's range, and so its features, would depend on its neighbours.
         if self.precision == "int8" and self.spec.ranges == "per_image":
             return 1
-        fitting = PASS_PIXELS[self.device] // self.spec.preprocessing.size**2
+        pixels = PASS_PIXELS[self.device] * (4 if self.precision == "int8" else 1)
+        fitting = pixels // self.spec.preprocessing.size**2
         return self.spec.fixed_batch or max(1, fitting)
 
     def run(self, pixels: np.ndarray) -> Outputs:

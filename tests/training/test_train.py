@@ -207,7 +207,8 @@ def test_train_refuses_what_it_cannot_do_and_writes_nothing(root, digits, tmp_pa
         (broken, (), "Fewer than two classes"),
         (digits, (), "holds vectors"),
         (one_class / "a" / "0-0.jpg", (), "not a folder"),
-        (root / "fit", ("--fusion", 1), "Correct --fusion"),
+        (root / "fit", ("--fusion", 2), "CNN is fixed"),
+        (root / "fit", ("--hidden", 10**6), "Correct --hidden"),
         (root / "fit", ("--epochs", 1), "add --self-train"),
     ]:
         with pytest.raises(SystemExit, match=cause):
