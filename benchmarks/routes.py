@@ -57,7 +57,8 @@ def on_vectors(client: Client, classes: int) -> Timings:
 
     for kind, route in (("features", client.predict), ("logits", client.rectify)):
         items, labels = next(batches(kind, TAUGHT_ROWS, 1))
-        client.partial_fit(labels=labels, **items)
+        columns = map(str, range(classes)) if kind == "logits" else None
+        client.partial_fit(labels=labels, classes=columns, **items)
         for rows, repeats in ((1, 15), (100, 5), (1000, 1)):
             yield from time_both(kind, route, rows, repeats)
     yield "`model`", median_ms(client.model, 15)

@@ -86,10 +86,10 @@ class Benchmark:
     def on_photos(
         self, title: str, bundle: Path, photos: list[bytes], connections: int, peers: list[str]
     ) -> Results:
-        with self.taught_photos(bundle) as server:
-            ours = {
-                "elmserve": under_load(server, photo_load(photos, connections), self.args.seconds)
-            }
+        ours, load = {}, photo_load(photos, connections)
+        for workers in dict.fromkeys((1, min(CORES, connections))):
+            with self.taught_photos(bundle, "--workers", workers) as server:
+                ours[f"elmserve (workers {workers})"] = under_load(server, load, self.args.seconds)
         report(title, ours, self.photo_peers(bundle, photos, connections, peers))
         return ours
 
