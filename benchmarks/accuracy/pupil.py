@@ -47,8 +47,10 @@ class Pupil:
         self.client.partial_fit(labels=labels, **{self.kind: x}, **options)
 
     def ask(self, x: np.ndarray) -> Answers:
-        route = self.client.rectify if self.kind == "logits" else self.client.predict
-        found = route(**{self.kind: x}, top_k=1)
+        if self.kind == "logits":
+            found = self.client.rectify(x, top_k=1)
+        else:
+            found = self.client.predict(features=x, top_k=1, head="elm")
         columns = zip(*((p.label, p.confidence, p.novelty) for p in found), strict=True)
         return Answers(*map(np.array, columns))
 
