@@ -77,7 +77,10 @@ class Head(Classifier):
         if not self._tuning_due(examples.weight_array, pseudo):
             return None
         lesson = self.plan(examples, None, classes)
-        return None if lesson.empty else tune(self.learn(lesson))
+        # Skipped rows do not count, and only now is it known which those are.
+        if lesson.empty or not self._tuning_due(lesson.weights, lesson.pseudo):
+            return None
+        return tune(self.learn(lesson))
 
     def tuning_without(self, lesson: Lesson) -> Tuning | None:
         if lesson.tuning == self.tuning and self.serial == lesson.serial + len(lesson.features):
