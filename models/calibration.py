@@ -6,7 +6,7 @@ import numpy as np
 
 from models.arrays import Array
 
-USUAL_LINK = (4.0, 20.0)
+USUAL_LINK = (6.0, 23.0)
 LINK_SPREAD = (8.0, 12.0)
 SMALLEST_WEIGHT = 0.01  # above zero, so that the link never reorders or ties the scores
 
@@ -20,7 +20,7 @@ def softmax(logits: Array) -> Array:
 
 def link_terms(scores: Array) -> list[Array]:
     """Both rise with the score. The second levels off: one temperature alone is overconfident."""
-    return [scores, np.tanh(3 * scores) / 3]
+    return [scores, np.tanh(5 * scores) / 5]
 
 
 def combine(terms: Sequence[Array], weights: Sequence[float]) -> Array:
@@ -43,7 +43,6 @@ def fit_weights(
 ) -> tuple[float, ...]:
     """The likeliest positive weights under a normal prior, by projected Newton steps."""
     stacked = np.stack(np.broadcast_arrays(*terms), dtype=np.float32)
-    flat = stacked.reshape(len(stacked), -1)
     importance = importance.astype(np.float32)
     observed = stacked[:, np.arange(len(labels)), labels] @ importance
     precision = np.array(spread) ** -2.0
@@ -53,18 +52,18 @@ def fit_weights(
         prior = precision @ (weights - usual) ** 2 / 2
         return log_losses(probabilities, labels) @ importance + prior, probabilities
 
-    weights = np.array(usual)
+    weights = np.array(usual, np.float64)
     loss, probabilities = evaluate(weights)
     for _ in range(30):
-        weighted = stacked * (probabilities * importance[:, None])
-        means = weighted.sum(axis=2)
-        gradient = means.sum(axis=1) - observed + precision * (weights - usual)
-        hessian = weighted.reshape(flat.shape) @ flat.T - (means / importance) @ means.T
+        means = np.vecdot(stacked, probabilities)
+        gradient = means @ importance - observed + precision * (weights - usual)
+        # Centred first: the terms are so alike that a difference of sums would be mostly rounding.
+        deviations = (stacked - means[:, :, None]) * np.sqrt(probabilities * importance[:, None])
+        flat = deviations.reshape(len(stacked), -1).astype(np.float64)
+        hessian = flat @ flat.T + np.diag(precision)
         free = (weights > SMALLEST_WEIGHT) | (gradient < 0)
         step = np.zeros_like(weights)
-        step[free] = np.linalg.lstsq((hessian + np.diag(precision))[free][:, free], gradient[free])[
-            0
-        ]
+        step[free] = np.linalg.lstsq(hessian[free][:, free], gradient[free])[0]
         if step @ gradient < 0.05:
             break
         for halving in range(12):
