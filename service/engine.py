@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from models.bundle import Bundle
 from models.errors import ConflictError, UserError
 from models.images import decode
 from models.runtime import Outputs
 from service.batching import Batcher
+from service.blas import BlasThreads
 from service.extractor import Extractor
 from service.limits import BODIES_IN_MEMORY, IMAGES_A_PLACE, Budget
 from service.metrics import Metrics, Seat
@@ -43,8 +43,7 @@ class Engine:
         self._queue = Budget(settings.max_queue, metrics.queue_depth.set)
 
         threads = settings.compute_threads
-        # BLAS threads wait for each other, so with every core they crawl once anything else runs.
-        threadpool_limits(max(1, threads // 2), "blas")
+        self._blas = BlasThreads(threads)
         self._computing = ThreadPoolExecutor(threads + 1, "compute")
         # Writers can wait long for the store, so they have threads of their own.
         self._writing = ThreadPoolExecutor(4, "write")
@@ -96,6 +95,7 @@ class Engine:
         return asyncio.get_running_loop().run_in_executor(self._computing, function, *args)
 
     def write(self, function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        self._blas.writing()
         return asyncio.get_running_loop().run_in_executor(self._writing, function, *args)
 
     async def parse(self, parser: Callable[..., T], body: bytes, *args: Any, binary: int = 0) -> T:
@@ -136,6 +136,7 @@ class Engine:
         return answer
 
     async def _answer_batch(self, questions: list[Question]) -> list[Answer | UserError]:
+        self._blas.predicting()
         # Every question came before this check, so none is answered at a version too old for it.
         state = await self.learner.current()
         self.metrics.batch_size.observe(len(questions), "scoring")

@@ -1,6 +1,7 @@
 """How requests share the CNN, the batches and the queue."""
 
 import asyncio
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +15,7 @@ from models.runtime import load_runtime
 from service.batching import Batcher
 from service.extractor import Extractor
 from service.runtimes import Runtimes
+from service.scoring import Question
 from tests.cnn import SIZE, photo, tiny_backbone
 from tests.http.helpers import metric, ok, refused, serving
 from tests.processes import PATIENCE, eventually
@@ -93,13 +95,30 @@ def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monke
     assert threads_used(4) == [2, 2, 2, 2]
 
 
-def test_learning_leaves_half_the_cores_to_other_work(bundle, tmp_path):
+@pytest.mark.parametrize(("free_cores", "threads"), [(2, 2), (1, 1)])
+def test_learning_has_all_blas_threads_only_while_nothing_else_runs(
+    bundle, tmp_path, monkeypatch, free_cores, threads
+):
+    clock = itertools.count()
+    now = 0
+
+    def monotonic():
+        nonlocal now
+        return (now := next(clock))
+
+    monkeypatch.setattr("service.blas.monotonic", monotonic)
+    monkeypatch.setattr("service.blas.free_core_seconds", lambda: free_cores * now)
+    monkeypatch.setattr("service.blas.QUIET_SECONDS", PATIENCE)
+
     def blas_threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     async def run(engine):
+        assert await engine.write(blas_threads) == {threads}
+        await engine.answer(Question("rectified", 1, None, np.zeros((1, 2), np.float32)))
         assert await engine.write(blas_threads) == {1}
 
+    # In this thread, as in a server: only the thread that first set the count may change it.
     with serving(bundle, tmp_path, threads=2) as client:
         asyncio.run(run(client.app.engine))
 
