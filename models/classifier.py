@@ -22,6 +22,7 @@ from models.settings import HeadSettings
 from models.tuning import Tuning, Validation
 
 RECALLED_SHARE = 0.9
+MAX_PSEUDO_NOVELTY = 0.5  # a row more novel than this gets no pseudo label
 
 
 class Prediction(NamedTuple):

@@ -12,7 +12,7 @@ from models.arrays import Array
 from models.errors import UserError
 from models.labels import Label, clean_name, name_key
 from models.limits import MAX_WEIGHT, MIN_WEIGHT
-from models.rows import Mixing
+from models.rows import Mixing, method_of
 from models.settings import Method
 
 SUM_TOLERANCE = 0.01
@@ -69,7 +69,7 @@ class Examples:
 
     @property
     def method(self) -> Method:
-        return "plain" if self.second_view is None else "sli" if self.mixing else "cr"
+        return method_of(self.second_view, self.mixing)
 
     @cached_property
     def weight_array(self) -> Array:

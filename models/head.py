@@ -9,7 +9,7 @@ import numpy as np
 
 from models.arrays import Array
 from models.classes import MENTIONS, RETIRED, move_columns, spread_columns
-from models.classifier import Classifier
+from models.classifier import MAX_PSEUDO_NOVELTY, Classifier
 from models.examples import Examples, checked_vectors
 from models.holdout import Holdout
 from models.labels import clean_name, name_key
@@ -55,7 +55,9 @@ class Head(Classifier):
             return lesson
         probabilities, novelty = self._predict(lesson.features[unlabeled])
         assert novelty is not None
-        sure = (probabilities.max(axis=1) >= self.tuning.confident) & (novelty <= 0.5)
+        sure = (probabilities.max(axis=1) >= self.tuning.confident) & (
+            novelty <= MAX_PSEUDO_NOVELTY
+        )
         sure |= self.settings.paper
         table = self.class_table
         targets = spread_columns(lesson.targets, table.columns(lesson.class_ids), len(table.ids))

@@ -16,7 +16,7 @@ from models.hidden import HiddenLayer
 from models.labels import name_key
 from models.limits import MAX_CLASSES
 from models.packing import Tensors, pack, prefixed, under, unpacking
-from models.rows import Mixing, Rows, consistency_rows, plain_rows
+from models.rows import Mixing, Rows, consistency_rows, method_of, plain_rows
 from models.settings import Method
 from models.tuning import Tuning
 
@@ -100,7 +100,7 @@ class Lesson:
 
     @property
     def method(self) -> Method:
-        return "plain" if self.second_view is None else "sli" if self.mixing else "cr"
+        return method_of(self.second_view, self.mixing)
 
     @property
     def row_targets(self) -> Array:

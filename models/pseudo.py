@@ -7,6 +7,7 @@ import numpy as np
 
 from models.arrays import Array
 from models.classes import LABELED
+from models.classifier import MAX_PSEUDO_NOVELTY
 from models.examples import Examples
 from models.head import Head
 from models.hidden import unit_length
@@ -23,7 +24,7 @@ def learn_unlabeled(head: Head, features: Array) -> Head:
     probabilities, novelty = head.predict(features)
     assert novelty is not None
     balance = resembles_the_labels(head, features)
-    familiar = novelty <= 0.5
+    familiar = novelty <= MAX_PSEUDO_NOVELTY
     if not familiar.any():
         return head
     features, probabilities = features[familiar], probabilities[familiar]

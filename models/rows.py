@@ -10,7 +10,7 @@ from array_api_compat import array_namespace
 
 from models.arrays import Array, DeviceArray
 from models.labels import Label, name_key
-from models.settings import HeadSettings
+from models.settings import HeadSettings, Method
 
 
 class Rows(NamedTuple):
@@ -48,6 +48,10 @@ class Mixing:
         shares = self.shares.astype(np.float32).reshape(-1, *[1] * (array.ndim - 1))
         mixed = shares * array + (1 - shares) * array[self.partners]
         return np.rint(mixed).astype(np.uint8) if array.dtype == np.uint8 else mixed
+
+
+def method_of(second_view: Array | None, mixing: Mixing | None) -> Method:
+    return "plain" if second_view is None else "sli" if mixing else "cr"
 
 
 def draw_mixing(
