@@ -11,9 +11,13 @@ LINK_SPREAD = (8.0, 12.0)
 SMALLEST_WEIGHT = 0.01  # above zero, so that the link never reorders or ties the scores
 
 
+@np.errstate(over="ignore")
+def below_best(logits: Array) -> Array:
+    return logits - logits.max(axis=1, keepdims=True)
+
+
 def softmax(logits: Array) -> Array:
-    with np.errstate(over="ignore"):
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    powers = np.exp(below_best(logits))
     powers /= powers.sum(axis=1, keepdims=True)
     return powers
 

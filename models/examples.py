@@ -18,10 +18,10 @@ from models.settings import Method
 SUM_TOLERANCE = 0.01
 
 
+@np.errstate(over="ignore")
 def checked_vectors(vectors: Any, width: int | None = None) -> Array:
     """As float32 (n, width), all finite."""
-    with np.errstate(over="ignore"):
-        array = np.asarray(vectors, dtype=np.float32)
+    array = np.asarray(vectors, dtype=np.float32)
     if array.ndim != 2 or not array.shape[1]:
         raise UserError("Vectors come as a list of rows of numbers, all of one width.")
     if width is not None and array.shape[1] != width:

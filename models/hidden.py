@@ -23,8 +23,10 @@ def unit_length(x: DeviceArray) -> DeviceArray:
     """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
     xp = array_namespace(x)
     largest = xp.max(abs(x), axis=1, keepdims=True)
-    x = x / (largest + (largest == 0))
-    return x / xp.sqrt(xp.sum(x * x, axis=1, keepdims=True) + (largest == 0))
+    zero = largest == 0
+    x = x / (largest + zero)
+    x /= xp.sqrt(xp.vecdot(x, x)[:, None] + zero)
+    return x
 
 
 @dataclass(frozen=True, eq=False)

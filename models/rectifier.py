@@ -12,7 +12,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from models.arrays import Array
-from models.calibration import LINK_SPREAD, combine, fit_weights, link_terms, log_losses, softmax
+from models.calibration import (
+    LINK_SPREAD,
+    below_best,
+    combine,
+    fit_weights,
+    link_terms,
+    log_losses,
+    softmax,
+)
 from models.classes import LABELED, MENTIONS, Classes
 from models.classifier import Prediction
 from models.errors import UserError
@@ -72,10 +80,10 @@ class Rectifier(Head):
         if self.settings.paper:
             return logits
         rows, width = logits.shape
-        inputs = np.full((rows, width + 1), 1.5 * math.sqrt(width), np.float32)
-        with np.errstate(over="ignore"):
-            depths = np.maximum(logits - logits.max(axis=1, keepdims=True), -DEPTH)
-        inputs[:, :width] = depths - depths.mean(axis=1, keepdims=True)
+        inputs = np.empty((rows, width + 1), np.float32)
+        depths = np.maximum(below_best(logits), -DEPTH)
+        inputs[:, :width] = depths - depths.sum(axis=1, keepdims=True) / width
+        inputs[:, width] = 1.5 * math.sqrt(width)
         return inputs
 
     def resolve(self, examples: Examples, classes: Sequence[str] | None = None) -> Lesson:

@@ -1,12 +1,36 @@
 """Micro-batches that never wait: a batch is whatever arrived while the last one ran."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Batches(Generic[Item]):
+    """Hands `run` what waits, up to `most` items at a time. It must not raise."""
+
+    def __init__(self, run: Callable[[list[Item]], Awaitable[None]], most: int) -> None:
+        self._run = run
+        self._most = most
+        self._waiting: list[Item] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, item: Item) -> None:
+        self._waiting.append(item)
+        if self._task is None:
+            self._task = asyncio.get_running_loop().create_task(self._drain())
+
+    async def _drain(self) -> None:
+        try:
+            while self._waiting:
+                # The event loop's turn: other work goes on, and what has just arrived joins in.
+                await asyncio.sleep(0)
+                batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
+                await self._run(batch)
+        finally:
+            self._task = None
 
 
 class Batcher(Generic[Item, Result]):
@@ -16,27 +40,12 @@ class Batcher(Generic[Item, Result]):
         self, run: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]], most: int
     ) -> None:
         self._run = run
-        self._most = most
-        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
-        self._task: asyncio.Task[None] | None = None
+        self._batches = Batches(self._settle, most)
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
-        loop = asyncio.get_running_loop()
-        future = loop.create_future()
-        self._waiting.append((item, future))
-        if self._task is None:
-            self._task = loop.create_task(self._drain())
+        future = asyncio.get_running_loop().create_future()
+        self._batches.add((item, future))
         return future
-
-    async def _drain(self) -> None:
-        try:
-            while self._waiting:
-                size = min(self._most, len(self._waiting))
-                await self._settle([self._waiting.popleft() for _ in range(size)])
-                if self._waiting:
-                    await asyncio.sleep(0)
-        finally:
-            self._task = None
 
     async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:

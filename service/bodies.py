@@ -2,8 +2,10 @@
 
 import codecs
 import re
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import starmap
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qsl
 
@@ -141,25 +143,33 @@ def only_one(body: Struct, *names: str) -> tuple[str, Any]:
     return given[0], getattr(body, given[0])
 
 
-def to_matrix(rows: Rows, name: str, expected_width: int | None) -> np.ndarray:
+def as_rows(rows: Rows, name: str) -> list:
+    """A flat row becomes a list of one."""
+    if not rows or isinstance(rows[0], list):
+        return rows
+    if list in map(type, rows):
+        raise UserError(f"{name} mixes numbers and rows: send a list of rows.", 0)
+    return [rows]
+
+
+def to_matrix(given: Rows, name: str, expected_width: int | None) -> np.ndarray:
     """float32 (n, width). Among unequal rows, `expected_width` tells which one is wrong."""
-    if rows and not isinstance(rows[0], list):
-        if any(isinstance(value, list) for value in rows):
-            raise UserError(f"{name} mixes numbers and rows: send a list of rows.", 0)
-        rows = [rows]  # type: ignore[list-item]
+    rows = as_rows(given, name)
+    width = len(rows[0]) if rows else 0
     try:
-        matrix = np.array(rows, np.float32)
-    except ValueError:
+        # Four times as fast as numpy.array, which looks at each number twice.
+        packed = bytearray().join(starmap(struct.Struct(f"{width}f").pack, rows))
+    except (struct.error, TypeError):
         widths = [len(row) if isinstance(row, list) else None for row in rows]
-        width = expected_width if expected_width and expected_width in widths else widths[0]
+        width = expected_width if expected_width and expected_width in widths else width
         item = next(i for i, other in enumerate(widths) if other != width)
         raise UserError(
             f"Item {item} of {name} has a width of {widths[item] or 0}, not {width}: "
             "send rows of one width.",
             item,
         ) from None
-    check_shape(matrix.shape, name)
-    return matrix
+    check_shape((len(rows), width), name)
+    return np.ndarray((len(rows), width), np.float32, packed)
 
 
 def check_shape(shape: Sequence[int], name: str) -> None:

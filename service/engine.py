@@ -14,6 +14,7 @@ from models.images import decode
 from models.runtime import Outputs
 from service.batching import Batcher
 from service.blas import BlasThreads
+from service.bodies import HeadName
 from service.extractor import Extractor
 from service.limits import BODIES_IN_MEMORY, IMAGES_A_PLACE, Budget
 from service.metrics import Metrics, Seat
@@ -106,7 +107,7 @@ class Engine:
             return await self.compute(parser, body, *args)
 
     async def classify(
-        self, inputs: Sequence[bytes] | np.ndarray, head: str | None, top_k: int | None
+        self, inputs: Sequence[bytes] | np.ndarray, head: HeadName | None, top_k: int | None
     ) -> tuple[Answer, Outputs]:
         """Image files or feature vectors to an answer, with the vectors that it came from."""
         if isinstance(inputs, np.ndarray):
@@ -130,16 +131,22 @@ class Engine:
         if _is_quick(self.learner.state, [question]):
             # One for each turn of the event loop, so that everything else gets its turn too.
             return await self._one_by_one.submit(question)
-        (answer,) = await self._answer_batch([question])
+        return await self.answer_now(question)
+
+    async def answer_now(self, question: Question, requests: int = 1) -> Answer:
+        """As a batch of its own, which holds the rows of so many `requests`."""
+        (answer,) = await self._answer_batch([question], requests)
         if isinstance(answer, UserError):
             raise answer
         return answer
 
-    async def _answer_batch(self, questions: list[Question]) -> list[Answer | UserError]:
+    async def _answer_batch(
+        self, questions: list[Question], requests: int = 0
+    ) -> list[Answer | UserError]:
         self._blas.predicting()
         # Every question came before this check, so none is answered at a version too old for it.
         state = await self.learner.current()
-        self.metrics.batch_size.observe(len(questions), "scoring")
+        self.metrics.batch_size.observe(requests or len(questions), "scoring")
         if _is_quick(state, questions):
             return answer_all(state, questions)
         return await self.compute(answer_all, state, questions)

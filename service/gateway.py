@@ -85,8 +85,7 @@ class Exchange:
         self._gateway, self._scope, self._receive, self._send = gateway, scope, receive, send
         self._unread, self._replayed = True, False
         self.call = Call(gateway.engine, dict(scope["headers"]), scope["query_string"])
-        offered = self.call.headers.get(b"x-request-id")
-        self.id = offered if offered and REQUEST_ID.fullmatch(offered) else next(gateway.ids)
+        self.id = offered_id(self.call.headers) or next(gateway.ids)
         self.route: str | None = None
         self.answered = False
         self.held = 0
@@ -170,19 +169,30 @@ class Exchange:
         scope, seconds = self._scope, perf_counter() - self._started
         method, path = scope["method"], scope["path"]
         route = self.route or str(getattr(scope.get("route"), "path_format", path))
-        self.call.engine.metrics.count_request(route, status, seconds)
+        self.call.engine.metrics.count_requests(route, status, (seconds,))
         changes = method in ("PATCH", "DELETE") or path == "/partial-fit"
         if status >= 400 or changes or seconds > SLOW_SECONDS or self._gateway.access_log:
-            event(
-                "request",
-                logging.WARNING if status >= 500 else logging.INFO,
-                request_id=self.id.decode(),
-                method=method,
-                path=path[:300],
-                status=status,
-                ms=round(1000 * seconds, 1),
-                **({"error": self.call.error} if self.call.error else {}),
-            )
+            log_request(self.id, method, path, status, seconds, self.call.error)
+
+
+def offered_id(headers: Mapping[bytes, bytes]) -> bytes | None:
+    offered = headers.get(b"x-request-id")
+    return offered if offered and REQUEST_ID.fullmatch(offered) else None
+
+
+def log_request(
+    request_id: bytes, method: str, path: str, status: int, seconds: float, error: str | None = None
+) -> None:
+    event(
+        "request",
+        logging.WARNING if status >= 500 else logging.INFO,
+        request_id=request_id.decode(),
+        method=method,
+        path=path[:300],
+        status=status,
+        ms=round(1000 * seconds, 1),
+        **({"error": error} if error else {}),
+    )
 
 
 def _inflate(body: bytes, room: int) -> bytes:

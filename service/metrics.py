@@ -55,9 +55,13 @@ class Series:
         self.cells[0] = value
 
     def observe(self, value: float, *labels: object) -> None:
-        start = self._starts[labels]
-        self.cells[start + bisect_left(self._buckets, value)] += 1
-        self.cells[start + self._width - 1] += value
+        self.observe_all((value,), *labels)
+
+    def observe_all(self, values: Sequence[float], *labels: object) -> None:
+        start, cells, buckets = self._starts[labels], self.cells, self._buckets
+        for value in values:
+            cells[start + bisect_left(buckets, value)] += 1
+        cells[start + self._width - 1] += sum(values)
 
     def family(self, totals: np.ndarray) -> Metric:
         family = self._family()
@@ -107,10 +111,10 @@ class Metrics:
         # A worker that died in this seat may have left a depth behind.
         self.queue_depth.set(0)
 
-    def count_request(self, route: str, status: int, seconds: float) -> None:
+    def count_requests(self, route: str, status: int, seconds: Sequence[float]) -> None:
         route = route if route in self._routes else OTHER
-        self.requests.add(1, route, status if status in STATUSES else OTHER)
-        self.latency.observe(seconds, route)
+        self.requests.add(len(seconds), route, status if status in STATUSES else OTHER)
+        self.latency.observe_all(seconds, route)
 
     def render(self, gauges: Iterable[tuple[str, str, float | None]]) -> bytes:
         """`gauges` are (name, help, value) of the learned state, which all workers share."""

@@ -6,7 +6,8 @@ import msgspec
 from fastapi import FastAPI
 from msgspec import Meta, Struct
 
-from service.bodies import HeadName, Options, PredictBody, RectifyBody, RenameBody, TeachBody
+from service.bodies import Options, PredictBody, RectifyBody, RenameBody, TeachBody
+from service.predictions import Predictions
 from service.state.history import UpdateSummary
 from service.state.receipts import Receipt
 from service.tensors import InferBody
@@ -27,28 +28,6 @@ class Error(Struct):
     item: (
         Annotated[int, Meta(description="The index of the item at fault.")] | msgspec.UnsetType
     ) = msgspec.UNSET
-
-
-class Ranked(Struct):
-    label: str
-    probability: float
-
-
-class Prediction(Struct):
-    label: str
-    confidence: float
-    top: list[Ranked]
-    novelty: Annotated[float | None, Meta(description="1: unlike anything taught.")] = None
-    original_label: Annotated[str | None, Meta(description="The logits' arg max.")] = None
-    changed: bool | None = None
-    features: list[float] | None = None
-    logits: list[float] | None = None
-
-
-class Predictions(Struct):
-    version: int
-    head: HeadName
-    predictions: list[Prediction]
 
 
 class Updates(Struct):

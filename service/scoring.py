@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
 from models.calibration import softmax
 from models.errors import ConflictError, TooLargeError, UserError
+from service.bodies import HeadName
 from service.limits import MAX_RANKED, MAX_VALUES
+from service.predictions import Prediction, ranked
 from service.state.state import State
 
 # Rows in one product, which bounds the hidden layer's memory.
@@ -22,7 +23,7 @@ CHUNK = 512
 class Question:
     """`top_k` asks for ranked predictions; None, for the arrays."""
 
-    head: str | None
+    head: HeadName | None
     top_k: int | None
     features: np.ndarray | None = None
     logits: np.ndarray | None = None
@@ -32,9 +33,9 @@ class Question:
 
 class Answer(NamedTuple):
     version: int
-    head: str
+    head: HeadName
     classes: Sequence[str]
-    predictions: list[dict[str, Any]]
+    predictions: list[Prediction]
     probabilities: np.ndarray | None = None
 
 
@@ -57,7 +58,9 @@ def answer_all(state: State, questions: Sequence[Question]) -> list[Answer | Use
     return answers
 
 
-def choose_head(state: State, head: str | None, has_features: bool, has_logits: bool) -> str:
+def choose_head(
+    state: State, head: HeadName | None, has_features: bool, has_logits: bool
+) -> HeadName:
     known = len(state.head.classes) if state.head else 0
     if head == "elm" or (head is None and known >= 2):
         if state.head is None or not has_features:
@@ -79,7 +82,7 @@ def choose_head(state: State, head: str | None, has_features: bool, has_logits: 
     )
 
 
-def _choose(state: State, question: Question) -> tuple[str, np.ndarray]:
+def _choose(state: State, question: Question) -> tuple[HeadName, np.ndarray]:
     features, logits = question.features, question.logits
     head = choose_head(state, question.head, features is not None, logits is not None)
     rows = features if head == "elm" else logits
@@ -107,7 +110,7 @@ def _check_reply_size(rows: int, classes: int, top_k: int | None) -> None:
         )
 
 
-def _classes(state: State, head: str, question: Question, rows: np.ndarray) -> Sequence[str]:
+def _classes(state: State, head: HeadName, question: Question, rows: np.ndarray) -> Sequence[str]:
     if head == "elm":
         return state.model("head").classes
     taught = state.rectifier.classes if head == "rectified" else ()
@@ -120,11 +123,11 @@ def _column_numbers(width: int) -> tuple[str, ...]:
 
 
 def _answer_group(
-    state: State, head: str, question: Question, parts: Sequence[np.ndarray]
+    state: State, head: HeadName, question: Question, parts: Sequence[np.ndarray]
 ) -> list[Answer | UserError]:
     rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
     classes = _classes(state, head, question, rows)
-    predictions: list[dict[str, Any]] = []
+    predictions: list[Prediction] = []
     chunks = []
     for start in range(0, len(rows), CHUNK):
         chunk = rows[start : start + CHUNK]
@@ -136,9 +139,8 @@ def _answer_group(
                 return [_answer_group(state, head, question, [part])[0] for part in parts]
             return [_renumbered(error, start)]
         if question.top_k:
-            ranked = _rank(probabilities, classes, question.top_k)
-            _annotate(ranked, novelty, chunk if head == "rectified" else None, classes)
-            predictions += ranked
+            logits = chunk if head == "rectified" else None
+            predictions += ranked(probabilities, classes, question.top_k, novelty, logits)
         else:
             chunks.append(probabilities)
     whole = np.concatenate(chunks) if chunks else None
@@ -163,52 +165,3 @@ def _predict(state: State, head: str, rows: np.ndarray) -> tuple[np.ndarray, np.
         return softmax(rows), None
     prediction = state.model("head" if head == "elm" else "rectifier").predict(rows)
     return prediction.probabilities, prediction.novelty
-
-
-def _rank(probabilities: np.ndarray, classes: Sequence[str], top_k: int) -> list[dict[str, Any]]:
-    """Ties go to the earlier column, as with an arg max."""
-    lines = np.arange(len(probabilities))[:, None]
-    if top_k <= 16:
-        # For a few entries, repeated arg max is several times faster than any sort.
-        left = probabilities.copy()
-        columns = np.empty((len(left), min(top_k, left.shape[1])), np.intp)
-        for column in columns.T:
-            column[:] = best = left.argmax(axis=1)
-            left[lines[:, 0], best] = -1
-    else:
-        columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
-    return [
-        {
-            "label": classes[best[0]],
-            "confidence": values[0],
-            "top": [
-                {"label": classes[column], "probability": value}
-                for column, value in zip(best, values, strict=True)
-            ],
-        }
-        for best, values in zip(
-            columns.tolist(), _short(probabilities[lines, columns]), strict=True
-        )
-    ]
-
-
-def _annotate(
-    predictions: list[dict[str, Any]],
-    novelty: np.ndarray | None,
-    logits: np.ndarray | None,
-    classes: Sequence[str],
-) -> None:
-    if novelty is not None:
-        for prediction, value in zip(predictions, _short(novelty), strict=True):
-            prediction["novelty"] = value
-    if logits is not None:
-        for prediction, column in zip(predictions, logits.argmax(axis=1).tolist(), strict=True):
-            prediction["original_label"] = original = classes[column]
-            prediction["changed"] = original != prediction["label"]
-
-
-def _short(values: np.ndarray) -> list:
-    """Like `tolist`, but float32's 0.93 stays 0.93 instead of becoming 0.9300000071525574."""
-    return orjson.loads(
-        orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-    )

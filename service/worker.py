@@ -10,12 +10,15 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import uvicorn
 
 from models.errors import UserError
 from service.app import create_app
 from service.connection import Connection
+from service.express import Express
+from service.express_connection import ExpressConnection
 from service.logs import configure_logging
 from service.metrics import Seat
 from service.server import BACKLOG
@@ -88,10 +91,11 @@ def _running(settings: Settings, seat: Seat) -> Iterator[uvicorn.Config]:
     gc.set_threshold(20_000)
     # The event loop and the CNN's threads need the interpreter often, and only briefly.
     sys.setswitchinterval(0.001)
+    protocol = partial(ExpressConnection, Express(app)) if app.shortcuts else Connection
     try:
         yield uvicorn.Config(
             app,
-            http=Connection,
+            http=protocol,  # type: ignore[arg-type]
             ws="none",
             lifespan="on",
             log_config=None,

@@ -17,8 +17,9 @@ from service.bodies import (
     read_options,
     to_matrix,
 )
-from service.call import CurrentCall, Reply, to_json
+from service.call import CurrentCall, Reply
 from service.forms import form_boundary, read_form
+from service.predictions import Predictions, encode
 from service.scoring import Answer, Question
 from service.state.state import State
 
@@ -45,7 +46,7 @@ async def predict(call: CurrentCall) -> Response:
     for name, vectors in outputs._asdict().items():
         if getattr(options, name):
             for prediction, vector in zip(answer.predictions, vectors, strict=True):
-                prediction[name] = vector
+                setattr(prediction, name, vector)
     return _reply(answer)
 
 
@@ -67,10 +68,13 @@ def _read_inputs(body: bytes, state: State) -> list[bytes] | np.ndarray:
 
 def _read_logits(body: bytes, state: State) -> np.ndarray:
     name, rows = only_one(read_json(body, RectifyBody), "logits", "probabilities")
-    matrix = to_matrix(rows, name, state.rectifier.features)
+    return to_logits(name, rows, state.rectifier.features)
+
+
+def to_logits(name: str, rows: list, expected_width: int | None) -> np.ndarray:
+    matrix = to_matrix(rows, name, expected_width)
     return matrix if name == "logits" else logits_from_probabilities(matrix)
 
 
 def _reply(answer: Answer) -> Response:
-    content = {"version": answer.version, "head": answer.head, "predictions": answer.predictions}
-    return Reply(to_json(content))
+    return Reply(encode(Predictions(answer.version, answer.head, answer.predictions)))
