@@ -1,13 +1,16 @@
 """Fitting one ELM in batches: ours against hpelm, scikit-elm and pyoselm.
 
 All get the same rows in the same batches, a hidden layer of the same width and a fixed ridge, and
-solve once at the end where they can. The peers are in requirements-offline.txt.
+solve once at the end where they can. They take turns, and each one's median time is shown. The
+peers are in requirements-offline.txt.
 """
 
 import argparse
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import hpelm
@@ -22,16 +25,17 @@ from models.head import Head
 from models.settings import HeadSettings
 
 RIDGE = 1.0
+REST_SECONDS = 0.5  # BLAS threads spin for a while after their work
 
 # Features, and labels as one-hot rows.
 Batches = list[tuple[np.ndarray, np.ndarray]]
 Scores = Callable[[np.ndarray], np.ndarray]
 
 
-def ours(batches: Batches, nodes: int, *, paper: bool) -> Scores:
+def ours(batches: Batches, nodes: int, *, paper: bool = False, ridge: float | None) -> Scores:
     width, classes = (array.shape[1] for array in batches[0])
     # The default head passes its features on beside the random nodes, and those count here.
-    hidden, ridge = (nodes, RIDGE) if paper else (nodes - width, None)
+    hidden = nodes if paper else nodes - width
     settings = HeadSettings(hidden=hidden, method="plain", paper=paper, ridge=ridge)
     fit = Fit(Head.create(width, settings), classes=[str(label) for label in range(classes)])
     for x, y in batches:
@@ -64,8 +68,9 @@ def with_pyoselm(batches: Batches, nodes: int) -> Scores:
 
 
 FITTERS: dict[str, Callable[[Batches, int], Scores]] = {
-    "elmserve, the same ELM (float64 sums)": partial(ours, paper=True),
-    "elmserve's default: features beside the nodes, tuned, calibrated": partial(ours, paper=False),
+    "elmserve, calibrated": partial(ours, ridge=RIDGE),
+    "elmserve, calibrated, and choosing its ridge": partial(ours, ridge=None),
+    "elmserve, the papers' head in float64": partial(ours, paper=True, ridge=RIDGE),
     "hpelm, float32 sums": partial(with_hpelm, precision="single"),
     "hpelm, float64 sums": partial(with_hpelm, precision="double"),
     "scikit-elm": with_skelm,
@@ -79,6 +84,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000)
     parser.add_argument("--nodes", type=int, default=2500)
     parser.add_argument("--batch", type=int, default=5000)
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
 
     with np.load(args.mnist) as arrays:
@@ -88,14 +94,18 @@ def main() -> None:
     targets = np.eye(y.max() + 1, dtype=np.float32)[y[: args.rows]]
     starts = range(0, args.rows, args.batch)
     batches = [(x[i : i + args.batch], targets[i : i + args.batch]) for i in starts]
-    print_header("Library", "Seconds", "Against the first row", "Test accuracy, %")
-    times = []
-    for title, fitter in FITTERS.items():
+    results = defaultdict(list)
+    for _, (title, fitter) in product(range(args.runs), FITTERS.items()):
+        time.sleep(REST_SECONDS)
         start = time.perf_counter()
         scores = fitter(batches, args.nodes)
-        times.append(time.perf_counter() - start)
-        accuracy = 100 * np.mean(scores(x_test).argmax(axis=1) == y_test)
-        print_row(title, f"{times[-1]:.1f}", f"{times[-1] / times[0]:.1f}×", f"{accuracy:.1f}")
+        seconds = time.perf_counter() - start
+        results[title].append((seconds, 100 * np.mean(scores(x_test).argmax(axis=1) == y_test)))
+    medians = {title: np.median(runs, axis=0) for title, runs in results.items()}
+    best_peer = min(seconds for title, (seconds, _) in medians.items() if "elmserve" not in title)
+    print_header("Library", "Seconds", "× fastest peer", "Test accuracy, %")
+    for title, (seconds, accuracy) in medians.items():
+        print_row(title, f"{seconds:.2f}", f"{best_peer / seconds:.2f}", f"{accuracy:.1f}")
 
 
 if __name__ == "__main__":

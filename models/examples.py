@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -79,10 +79,10 @@ class Examples:
     @cached_property
     def shares(self) -> list[dict[str, float]]:
         """Each label as shares by clean name; empty for an unlabeled item."""
-        shares = []
+        shares, of_name = [], cache(_shares)
         for item, label in enumerate(self.labels):
             try:
-                shares.append(_shares(label))
+                shares.append(of_name(label) if isinstance(label, str) else _shares(label))
             except UserError as error:
                 raise UserError(f"Item {item}: {error}", item) from None
         return shares

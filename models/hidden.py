@@ -83,9 +83,12 @@ class HiddenLayer:
         nodes *= NODE_GAIN[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)
         return array_namespace(x).concat([x, nodes], axis=1)
 
+    def project(self, x: DeviceArray) -> DeviceArray:
+        return x @ self.weights
+
     def _nodes(self, x: DeviceArray) -> DeviceArray:
         xp = array_namespace(x)
-        z = x @ self.weights
+        z = self.project(x)
         if self.settings.activation == "rbf":
             z *= 2
             # Between unit vectors the two squares are constant, and only rescale every node.

@@ -71,15 +71,17 @@ class Holdout:
         served_energy = (cross * beta).sum(axis=0)
         energy = np.tile(served_energy, (len(outputs), 1))
         for items, queries, rows, roots, y in self.batches:
-            own = whitened[rows].mT
-            leverage = (corrected[rows] @ own) * roots[:, :, None] * roots[:, None, :]
-            reach = (corrected[queries, None] @ own) * roots[:, None, :]
+            own = whitened[rows]
+            products = (own if corrected is whitened else corrected[rows]) @ own.mT
+            leverage = products * roots[:, :, None] * roots[:, None, :]
+            unmixed = np.array_equal(queries, rows[:, 0])
+            reach = products[:, :1] if unmixed else corrected[queries, None] @ own.mT
             residuals = y - roots[:, :, None] * fitted[rows]
             remainder = (
                 np.eye(rows.shape[1], dtype=y.dtype) * (1 + np.finfo(y.dtype).eps) - leverage
             )
             errors = np.linalg.pinv(remainder, hermitian=True) @ residuals
-            outputs[items] -= (reach @ errors)[:, 0]
+            outputs[items] -= ((reach * roots[:, None, :]) @ errors)[:, 0]
             energy[items] += (residuals * errors - y * y).sum(axis=1)
         return HeldOut(outputs, energy, served_energy)
 
@@ -88,7 +90,8 @@ class Holdout:
         sums = ridge.cross.T.astype(self.h.dtype, order="C")[columns]
         for items, _, rows, roots, y in self.batches:
             shares = roots * y[np.arange(len(items)), :, columns[items]]
-            sums[items] -= np.einsum("mr,mrd->md", shares, self.h[rows])
+            for share, row in zip(shares.T, rows.T, strict=True):
+                sums[items] -= share[:, None] * self.h[row]
         return sums
 
     def leave_their_class(self, ridge: Ridge) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -45,18 +45,22 @@ class Lesson:
     @classmethod
     def of(cls, examples: Examples, known: Classes) -> Self:
         """Names become class ids. Unlabeled items have all-zero targets for now."""
-        spelling = {name_key(n): n for shares in reversed(examples.shares) for n in shares}
-        keys = list(dict.fromkeys(name_key(n) for shares in examples.shares for n in shares))
+        # Items with one label share one dict, and most of the work is done once for them all.
+        distinct = {id(shares): shares for shares in examples.shares}
+        spelling = {name_key(n): n for shares in reversed(distinct.values()) for n in shares}
+        keys = list(dict.fromkeys(name_key(n) for shares in distinct.values() for n in shares))
         new = [spelling[key] for key in keys if key not in known.column_by_key]
         table = known
         if new:
             _check_new_classes(examples, known, new)
             table = known.extended(new)
         own_column = {key: column for column, key in enumerate(keys)}
-        targets = np.zeros((len(examples.features), len(keys)), np.float32)
-        for row, shares in enumerate(examples.shares):
+        targets = np.zeros((len(distinct), len(keys)), np.float32)
+        for row, shares in enumerate(distinct.values()):
             for name, share in shares.items():
                 targets[row, own_column[name_key(name)]] = share
+        row_of = {identity: row for row, identity in enumerate(distinct)}
+        targets = targets[[row_of[id(shares)] for shares in examples.shares]]
         columns = [table.column_by_key[key] for key in keys]
         return cls(
             features=examples.features,
@@ -102,7 +106,7 @@ class Lesson:
     def method(self) -> Method:
         return method_of(self.second_view, self.mixing)
 
-    @property
+    @cached_property
     def row_targets(self) -> Array:
         return self.mixing.apply(self.targets) if self.mixing else self.targets
 
@@ -119,27 +123,13 @@ class Lesson:
         tally[MENTIONS] = np.count_nonzero(self.targets, axis=0)
         return spread_columns(tally, classes.columns(self.class_ids), len(classes.ids))
 
-    def rows(self, layer: HiddenLayer, classes: Classes) -> Iterator[tuple[Rows, bool]]:
-        """Rows, a chunk at a time where the layer lives, each with whether it is pseudo-labeled."""
-        xp, like = array_namespace(layer.weights), layer.weights
-
-        def move(array: Array) -> DeviceArray:
-            return xp.asarray(np.ascontiguousarray(array), dtype=like.dtype, device=like.device)
-
-        columns = classes.columns(self.class_ids)
-        targets = self.row_targets
-        inputs = self.features if self.second_view is None or not self.mixing else self.second_view
+    def parts(self) -> Iterator["Part"]:
         for pseudo in (False, True):
-            chosen = np.flatnonzero(self.pseudo == pseudo)
-            for start in range(0, len(chosen), CHUNK_ROWS):
-                part = chosen[start : start + CHUNK_ROWS]
-                h, weights = layer(move(inputs[part])), move(self.weights[part])
-                y = move(spread_columns(targets[part], columns, len(classes.ids)))
-                if self.second_view is None or self.mixing:
-                    yield plain_rows(h, y, weights), pseudo
-                else:
-                    perturbed, strength = move(self.second_view[part]), layer.settings.consistency
-                    yield consistency_rows(h, layer(perturbed), y, weights, strength), pseudo
+            yield from Part(self, np.flatnonzero(self.pseudo == pseudo), pseudo).split(CHUNK_ROWS)
+
+    def rows(self, layer: HiddenLayer, classes: Classes) -> Iterator[tuple[Rows, bool]]:
+        """Rows, a part at a time, each with whether it is pseudo-labeled."""
+        return ((part.rows(layer, classes), part.pseudo) for part in self.parts())
 
     def to_bytes(self) -> bytes:
         tensors = {name: getattr(self, name) for name in _PER_ROW}
@@ -177,6 +167,38 @@ class Lesson:
                 replaced,
                 under("layer", tensors) or None,
             )
+
+
+class Part(NamedTuple):
+    """Some of a lesson's items, all with true labels or all with pseudo labels."""
+
+    lesson: Lesson
+    items: Array
+    pseudo: bool
+
+    @property
+    def height(self) -> int:
+        return len(self.items) * (2 if self.lesson.method == "cr" else 1)
+
+    def split(self, most: int) -> Iterator["Part"]:
+        for start in range(0, len(self.items), most):
+            yield self._replace(items=self.items[start : start + most])
+
+    def rows(self, layer: HiddenLayer, classes: Classes) -> Rows:
+        """They are made where the layer lives."""
+        lesson, items = self.lesson, self.items
+        xp, like = array_namespace(layer.weights), layer.weights
+
+        def move(array: Array) -> DeviceArray:
+            return xp.asarray(np.ascontiguousarray(array), dtype=like.dtype, device=like.device)
+
+        columns, view = classes.columns(lesson.class_ids), lesson.second_view
+        inputs = view if view is not None and lesson.mixing else lesson.features
+        h, weights = layer(move(inputs[items])), move(lesson.weights[items])
+        y = move(spread_columns(lesson.row_targets[items], columns, len(classes.ids)))
+        if view is None or lesson.mixing:
+            return plain_rows(h, y, weights)
+        return consistency_rows(h, layer(move(view[items])), y, weights, layer.settings.consistency)
 
 
 _PER_ROW = ("features", "targets", "weights", "pseudo", "was_right")

@@ -40,9 +40,9 @@ class Memory:
     vectors: tuple[Array, ...] = ()
 
     @classmethod
-    def of(cls, lesson: Lesson) -> Self:
-        """The lesson's true labels."""
-        own = np.flatnonzero(~lesson.pseudo)
+    def of(cls, lesson: Lesson, items: Array | None = None) -> Self:
+        """The lesson's true labels, or only these among them."""
+        own = np.flatnonzero(~lesson.pseudo) if items is None else items
         partner = lesson.mixing.partners[own] if lesson.mixing else own
         pairs, mixed = np.stack([own, partner], axis=1), partner != own
         shares = lesson.mixing.shares[pairs] if lesson.mixing else np.ones(pairs.shape)

@@ -14,6 +14,8 @@ from models.arrays import DeviceArray
 
 PANEL_ROWS = 256  # stored sums have this shape, so a change needs a new format version
 
+SMALL_ROWS = 64
+
 # The panel of rows i to j holds their columns 0 to j.
 Panels = tuple[DeviceArray, ...]
 
@@ -23,6 +25,19 @@ def product_panels(left: DeviceArray, right: DeviceArray) -> Iterator[DeviceArra
     for start in range(0, left.shape[1], PANEL_ROWS):
         stop = start + PANEL_ROWS
         yield left[:, start:stop].T @ right[:, :stop]
+
+
+def _inverse_factor(matrix: DeviceArray) -> DeviceArray:
+    """L⁻¹, by halves: `inv` does not know that L is triangular, and takes several times as long."""
+    xp, half = array_namespace(matrix), len(matrix) // 2
+    if len(matrix) <= SMALL_ROWS:
+        return xp.linalg.inv(xp.linalg.cholesky(matrix))
+    inverse = xp.zeros_like(matrix)
+    inverse[:half, :half] = upper = _inverse_factor(matrix[:half, :half])
+    left = matrix[half:, :half] @ upper.T
+    inverse[half:, half:] = lower = _inverse_factor(matrix[half:, half:] - left @ left.T)
+    inverse[half:, :half] = -lower @ left @ upper
+    return inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +56,7 @@ class Cholesky:
             left = factor.whiten(panel[:, : stop - rows])
             corner = panel[:, stop - rows :] - left @ left.T
             corner += ridge * xp.eye(rows, dtype=panel.dtype, device=panel.device)
-            factor = cls((*factor.blocks, (left, xp.linalg.inv(xp.linalg.cholesky(corner)))))
+            factor = cls((*factor.blocks, (left, _inverse_factor(corner))))
         return factor
 
     def whiten(self, x: DeviceArray) -> DeviceArray:

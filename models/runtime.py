@@ -91,7 +91,7 @@ def onnx_session(
     # Spinning threads wake sooner, but hold cores that decoding and BLAS may need.
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(alone)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if _int8_overflows():
+    if int8_overflows():
         options.add_session_config_entry("session.x64quantprecision", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device == "cuda":
@@ -126,7 +126,7 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
 
 
 @cache
-def _int8_overflows() -> bool:
+def int8_overflows() -> bool:
     """Without VNNI, x86 sums pairs of products in 16 bits, and needs slower, exact kernels."""
     import onnxruntime
 

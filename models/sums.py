@@ -1,5 +1,6 @@
 """K = Σ hᵀh and R = Σ hᵀy: all that ridge regression needs to know of its rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -70,6 +71,17 @@ class Sums:
     def trace(self) -> float:
         folded = sum(np.trace(panel, panel.shape[1] - len(panel)) for panel in self.gram)
         return float(folded + sum(np.vdot(block, block) for block in self.recent))
+
+    def rounding_scale(self) -> float:
+        """Rounding K moves its eigenvalues by about this, times the precision.
+
+        Errors in different entries mostly cancel, so with an even diagonal it is below the trace.
+        """
+        trace = self.trace()
+        if self.recent or not self.gram:
+            return trace
+        largest = max(panel.diagonal(panel.shape[1] - len(panel)).max() for panel in self.gram)
+        return min(trace, 2 * math.sqrt(abs(trace * largest)))
 
     def to_tensors(self) -> Tensors:
         return {

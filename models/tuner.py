@@ -1,5 +1,6 @@
 """Chooses a head's ridge, pseudo-label weight, calibration and thresholds, from held-out scores."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -48,7 +49,7 @@ def tune(head: Classifier) -> Tuning:
     )
     if not len(head.sample) or len(head.classes) < 2:
         return tuning
-    dtype = np.float32 if trace < FLOAT32_CONDITION * lowest else np.float64
+    dtype = np.float32 if labeled.rounding_scale() < FLOAT32_CONDITION * lowest else np.float64
     holdout = Holdout(head.sample, head.layer.like(np.empty(0, dtype)), head.class_table)
     suspect = head.sample.records["suspect"][holdout.latest]
     usable = head.validates_on_every_row | (holdout.leave_their_class(ridge) & ~suspect)
@@ -63,24 +64,14 @@ def tune(head: Classifier) -> Tuning:
         trial = replace(ridge, penalty=penalty)
         return holdout.under(trial, trial.fresh_inverse(dtype))
 
-    def squared_error(step: int) -> float:
-        outputs = held_out(lowest * 2**step).outputs[usable]
+    def squared_error(penalty: float) -> float:
+        outputs = held_out(penalty).outputs[usable]
         own = outputs[np.arange(len(labels)), labels]
         return importance @ (np.vecdot(outputs, outputs) - 2 * own)
 
     penalty = usual
     if head.settings.ridge is None and len(labels) >= FEWEST_TO_CHOOSE:
-        start = head.tuning.ridge if head.tuning.samples else usual
-        # Many rows can part close classes that shrinking blurs; the squared error hardly sees it.
-        many_rows = head.class_table.tally[LABELED].sum() > head.width
-        halvings = int(many_rows and len(head.classes) > MANY_CLASSES)
-        step = int(np.clip(np.rint(np.log2(start / lowest)) + halvings, 1, RIDGE_STEPS))
-        for direction in (1, -1):
-            while 1 <= step + direction <= RIDGE_STEPS:
-                if squared_error(step + direction) >= squared_error(step):
-                    break
-                step += direction
-        penalty = lowest * 2 ** (step - halvings)
+        penalty = _best_ridge(head, squared_error, lowest, usual)
 
     result = held_out(penalty)
     all_scores = result.outputs * head.scales(result.energy, ridge).astype(dtype)
@@ -106,6 +97,23 @@ def tune(head: Classifier) -> Tuning:
             "samples": np.count_nonzero(fair),
         }
     )
+
+
+def _best_ridge(
+    head: Classifier, error: Callable[[float], float], lowest: float, usual: float
+) -> float:
+    """Walks by factors of two from the last choice, for as long as the error falls."""
+    start = head.tuning.ridge if head.tuning.samples else usual
+    # Many rows can part close classes that shrinking blurs; the squared error hardly sees it.
+    many_rows = head.class_table.tally[LABELED].sum() > head.width
+    halvings = int(many_rows and len(head.classes) > MANY_CLASSES)
+    step = int(np.clip(np.rint(np.log2(start / lowest)) + halvings, 1, RIDGE_STEPS))
+    for direction in (1, -1):
+        while 1 <= step + direction <= RIDGE_STEPS:
+            if error(lowest * 2 ** (step + direction)) >= error(lowest * 2**step):
+                break
+            step += direction
+    return lowest * 2 ** (step - halvings)
 
 
 def pseudo_weight(head: Classifier) -> float:

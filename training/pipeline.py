@@ -59,5 +59,10 @@ def finish(stage: StageTwo, backbone: Backbone | None, **record: Any) -> Bundle:
         stage.rectifier(),
         backbone,
         extra_heads={name: heads[variant] for name, variant in stage.ablation.items()},
-        training={**stage.counts(), "seed": stage.recipe.seed, **record},
+        training={
+            **stage.counts(),
+            "seed": stage.recipe.seed,
+            "head_precision": stage.fits[stage.main].precision,
+            **record,
+        },
     )

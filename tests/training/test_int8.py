@@ -57,7 +57,7 @@ def test_int8_agrees_and_ignores_its_batch(
     tmp_path, monkeypatch, network, given, operator, overflows
 ):
     if overflows:
-        monkeypatch.setattr(runtime, "_int8_overflows", lambda: True)
+        monkeypatch.setattr(runtime, "int8_overflows", lambda: True)
     original = network(tmp_path)
     exact, original_bytes = load_runtime(original).run(UNSEEN), original.path.read_bytes()
     backbone = try_int8(original, given)
