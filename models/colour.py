@@ -8,11 +8,12 @@ from PIL import Image, ImageCms
 
 # Profiles come from strangers, and are kept in a cache.
 MAX_PROFILE_BYTES = 4 << 20
+MODES = {1: "L", 3: "RGB", 4: "CMYK"}  # by their channels
 SWATCHES = (np.indices((6, 6, 6), np.uint8) * 51).T.reshape(6, -1, 3)
 
 
 def resizable(image: Image.Image) -> Image.Image:
-    """In a mode that Pillow can filter. The rest of the conversion is cheaper after the resize."""
+    """Opaque, in one of MODES. The rest of the conversion is cheaper after the resize."""
     if image.mode.startswith(("I", "F")):
         samples = np.asarray(image)
         # Pillow widens the 16-bit samples of a PGM.
@@ -24,8 +25,11 @@ def resizable(image: Image.Image) -> Image.Image:
             grey[samples == image.info["transparency"]] = 255
         return Image.fromarray(grey)
     if image.has_transparency_data:
-        return image if image.mode == "RGBA" else image.convert("RGBA")
-    if image.mode in ("L", "RGB", "CMYK"):
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(layer, mask=layer)
+        return page
+    if image.mode in MODES.values():
         return image
     return image.convert("L" if image.mode == "1" else "RGB")
 
@@ -46,15 +50,14 @@ def to_8_bits(samples: np.ndarray) -> np.ndarray:
     return np.rint(values * scale - black * scale).clip(0, 255).astype(np.uint8)
 
 
-def to_srgb(image: Image.Image, profile: bytes | None = None) -> Image.Image:
-    if image.mode == "RGBA":
-        page = Image.new("RGB", image.size, "white")
-        page.paste(image, mask=image)
-        image = page
-    usable = profile and len(profile) <= MAX_PROFILE_BYTES
-    if usable and (transform := _transform(profile, image.mode)):
-        return transform.apply(image)
-    return image if image.mode == "RGB" else image.convert("RGB")
+def to_srgb(pixels: np.ndarray, profile: bytes | None = None) -> np.ndarray:
+    """From (H, W, channels) to (H, W, 3)."""
+    mode = MODES[pixels.shape[2]]
+    transform = profile and len(profile) <= MAX_PROFILE_BYTES and _transform(profile, mode)
+    if mode == "RGB" and not transform:
+        return pixels
+    image = Image.frombytes(mode, pixels.shape[1::-1], pixels.tobytes())
+    return np.asarray(transform.apply(image) if transform else image.convert("RGB"))
 
 
 @lru_cache(maxsize=32)

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from models.colour import resizable, to_8_bits, to_srgb
 from models.errors import MissingExtraError, TooLargeError, UserError
 from models.preprocessing import Preprocessing
+from models.resizing import fit
 
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_535
@@ -46,7 +47,7 @@ def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
     try:
         with _open(data) as image:
             extent = _load(image, preprocessing)
-            small = _fit(resizable(image), extent, preprocessing)
+            small = fit(resizable(image), extent, preprocessing)
             small = to_srgb(small, image.info.get("icc_profile"))
             turn = UPRIGHT.get(_orientation(image))
     except UserError:
@@ -57,14 +58,14 @@ def decode(data: bytes, preprocessing: Preprocessing) -> np.ndarray:
         raise UserError(
             f"The image is damaged or cut off ({error}): send the whole file, or save it again."
         ) from error
-    return np.asarray(small if turn is None else small.transpose(turn))
+    return small if turn is None else np.asarray(Image.fromarray(small).transpose(turn))
 
 
 def fit_array(array: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """What `decode` gives, for pixels (H, W) or (H, W, 1 to 4) that are already in memory."""
     array = to_8_bits(array)
     image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-    return np.asarray(to_srgb(_fit(resizable(image), image.size, preprocessing)))
+    return to_srgb(fit(resizable(image), image.size, preprocessing))
 
 
 def _open(data: bytes) -> Image.Image:
@@ -104,24 +105,6 @@ def _load(image: Image.Image, preprocessing: Preprocessing) -> tuple[float, floa
     drafted = image.draft(None, (side, side))
     image.load()
     return drafted[1][2:] if drafted else image.size
-
-
-def _fit(
-    image: Image.Image, extent: tuple[float, float], preprocessing: Preprocessing
-) -> Image.Image:
-    """One resize that also crops. The crop is centred, so the image may be turned afterwards."""
-    width, height = extent
-    kept = extent if preprocessing.squash else (min(extent), min(extent))
-    left, top = (
-        (whole - part * preprocessing.crop_fraction) / 2
-        for whole, part in zip(extent, kept, strict=True)
-    )
-    return image.resize(
-        (preprocessing.size, preprocessing.size),
-        Image.Resampling[preprocessing.interpolation.upper()],
-        box=(left, top, width - left, height - top),
-        reducing_gap=3,
-    )
 
 
 def _orientation(image: Image.Image) -> int:
