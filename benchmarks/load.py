@@ -19,6 +19,7 @@ from tests.processes import Process, eventually
 
 HERE = Path(__file__).parent
 WARM_UP_SECONDS = 1
+TURNS = 9
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,15 @@ def under_load(server: Process, load: Load, seconds: int) -> Result:
         # What the warm-up left in the server's queue must not count against the run.
         eventually(settled)
     return Result(**_wrk(url, load, seconds), memory=resident_megabytes(server))
+
+
+def in_turns(servers: Mapping[str, Process], load: Load, seconds: int) -> dict[str, Result]:
+    """The median of each figure over several turns, and all the errors."""
+    turns = [[under_load(s, load, seconds) for s in servers.values()] for _ in range(TURNS)]
+    return {
+        name: Result(*np.median(runs, axis=0))._replace(errors=sum(run.errors for run in runs))
+        for name, runs in zip(servers, zip(*turns, strict=True), strict=True)
+    }
 
 
 def _wrk(url: str, load: Load, seconds: int) -> dict[str, Any]:

@@ -14,21 +14,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.load import Load, Peer, Result, one_by_one, under_load
+from benchmarks.load import Load, Peer, Result, in_turns, one_by_one, under_load
 from benchmarks.markdown import print_header, print_row
 from benchmarks.workloads import COLUMNS, FEATURES, Workloads, photo_load, tensor_load, to_json
 from models.bundle import Bundle
 from models.threads import available_cores
-from tests.processes import RedisServer, Server
+from tests.processes import Process, RedisServer, Server
 
 PEERS = ("fastapi", "mosec", "bentoml", "litserve")
-ROWS = ("predict", "phone", "latency", "default", "accuracy", "rectify", "tensors", "fit", "stream")
+ROWS = (
+    *("predict", "int8", "phone", "latency", "default", "accuracy"),
+    *("rectify", "tensors", "fit", "stream"),
+)
 CORES = available_cores()
 UPDATES_A_SECOND = 10
 
@@ -53,6 +56,22 @@ def report(title: str, ours: Results, peers: Results, rows: int = 1) -> None:
         print_row(name, *speed, *latency, f"{memory:.0f}", errors)
 
 
+def described(peer: str, setting: dict[str, int]) -> str:
+    return f"{peer} ({', '.join(f'{name} {value}' for name, value in setting.items())})"
+
+
+def photo_task(bundle: Path, int8: bool) -> dict[str, Any]:
+    """What a peer needs to run this bundle's CNN."""
+    backbone = Bundle.load(bundle).backbone
+    assert backbone
+    graph = str(backbone.path if int8 else backbone.float32_path)
+    return {
+        "task": "predict",
+        "graph": graph,
+        **backbone.spec.preprocessing.model_dump(mode="json"),
+    }
+
+
 def upload(server: Server, route: str, paths: list[Path], **fields: Any) -> dict[str, Any]:
     files = [("file", path.read_bytes()) for path in paths]
     return server.http.post(route, files=files, data=fields, timeout=600).raise_for_status().json()
@@ -73,53 +92,56 @@ class Benchmark:
             upload(server, "/partial-fit", paths, label=[path.parent.name for path in paths])
             yield server
 
-    def best(self, peer: str, load: Load, note: str = "", **config: Any) -> Results:
-        results = {}
+    def peer(self, peer: str, config: dict[str, Any]) -> Peer:
+        return Peer(self.args.peer_python, f"with_{peer}", self.folder(), **config)
+
+    def best_setting(self, peer: str, load: Load, config: dict[str, Any]) -> tuple[dict, Result]:
+        trials = []
         for setting in settings(peer, load.connections):
-            python, folder = self.args.peer_python, self.folder()
-            with Peer(python, f"with_{peer}", folder, **config, **setting) as server:
-                name = f"{peer}{note} ({', '.join(f'{k} {v}' for k, v in setting.items())})"
-                results[name] = under_load(server, load, self.args.seconds)
-        name = max(results, key=lambda name: (not results[name].errors, results[name].rate))
-        return {name: results[name]}
+            with self.peer(peer, config | setting) as server:
+                trials.append((setting, under_load(server, load, self.args.seconds)))
+        return max(trials, key=lambda trial: (not trial[1].errors, trial[1].rate))
+
+    def best(self, peer: str, load: Load, note: str = "", **config: Any) -> Results:
+        setting, result = self.best_setting(peer, load, config)
+        return {described(peer + note, setting): result}
 
     def on_photos(
         self, title: str, bundle: Path, photos: list[bytes], connections: int, peers: list[str]
-    ) -> Results:
-        ours, load = {}, photo_load(photos, connections)
+    ) -> None:
+        ours, theirs, load = {}, {}, photo_load(photos, connections)
         for workers in dict.fromkeys((1, min(CORES, connections))):
             with self.taught_photos(bundle, "--workers", workers) as server:
                 ours[f"elmserve (workers {workers})"] = under_load(server, load, self.args.seconds)
-        report(title, ours, self.photo_peers(bundle, photos, connections, peers))
-        return ours
-
-    def photo_peers(
-        self,
-        bundle: Path,
-        photos: list[bytes],
-        connections: int,
-        peers: list[str],
-        int8: bool = False,
-    ) -> Results:
-        backbone = Bundle.load(bundle).backbone
-        assert backbone
-        config = backbone.spec.preprocessing.model_dump(mode="json")
-        config["graph"] = str(backbone.path if int8 else backbone.float32_path)
-        note = f", {backbone.spec.precision if int8 else 'float32'}"
-        results: Results = {}
         for peer in peers:
             load = photo_load(photos, connections, as_json=peer in ("bentoml", "litserve"))
-            results |= self.best(peer, load, note, task="predict", **config)
-        return results
+            theirs |= self.best(peer, load, ", float32", **photo_task(bundle, int8=False))
+        report(title, ours, theirs)
 
     def among(self, *peers: str) -> list[str]:
         return [peer for peer in self.args.peers if peer in peers]
 
     def predict(self) -> None:
-        bundle, photos = self.data.resnet, self.data.web_photos
-        ours = self.on_photos("ResNet-18, 16 connections", bundle, photos, 16, self.args.peers)
-        given = self.photo_peers(bundle, photos, 16, self.among("fastapi", "mosec"), int8=True)
-        report("The same, peers given our graph", ours, given)
+        data = self.data
+        self.on_photos(
+            "ResNet-18, 16 connections", data.resnet, data.web_photos, 16, self.args.peers
+        )
+
+    def int8(self) -> None:
+        """The gap here is smaller than a machine's drift, so the servers take turns."""
+        bundle, load = self.data.resnet, photo_load(self.data.web_photos, 16)
+        config = photo_task(bundle, int8=True)
+        chosen = {p: self.best_setting(p, load, config)[0] for p in self.among("fastapi", "mosec")}
+        with ExitStack() as stack:
+            servers: dict[str, Process] = {
+                "elmserve": stack.enter_context(self.taught_photos(bundle))
+            }
+            for peer, setting in chosen.items():
+                servers[described(peer, setting)] = stack.enter_context(
+                    self.peer(peer, config | setting)
+                )
+            results = in_turns(servers, load, self.args.seconds)
+        report("ResNet-18, peers given our graph", {"elmserve": results.pop("elmserve")}, results)
 
     def phone(self) -> None:
         photos = self.data.phone_photos

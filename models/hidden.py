@@ -14,6 +14,7 @@ from models.packing import Tensors
 from models.settings import HeadSettings
 
 LEAK = 0.01
+FEW_ROWS, STRIP = 16, 64
 MAX_RAW_INPUT = 1e3  # bounds a row of the papers' head, as unit length bounds the others
 # Scales the nodes to a joint length of 0.85 (0.6 for the others) beside unit-length features.
 NODE_GAIN = {"leaky_relu": 0.85, "sigmoid": 1.1, "rbf": 0.47}
@@ -84,7 +85,17 @@ class HiddenLayer:
         return array_namespace(x).concat([x, nodes], axis=1)
 
     def project(self, x: DeviceArray) -> DeviceArray:
+        if x.ndim == 2 and 1 < len(x) <= FEW_ROWS and self._strips is not None:
+            return (x @ self._strips).transpose(1, 0, 2).reshape(len(x), -1)
         return x @ self.weights
+
+    @cached_property
+    def _strips(self) -> DeviceArray:
+        """For a few rows, BLAS spends most of its time rearranging large weights into these."""
+        weights = self.weights
+        if weights.dtype != np.float32 or weights.size < 2**18 or weights.shape[1] % STRIP:
+            return None
+        return weights.reshape(len(weights), -1, STRIP).transpose(1, 0, 2).copy()
 
     def _nodes(self, x: DeviceArray) -> DeviceArray:
         xp = array_namespace(x)

@@ -52,7 +52,7 @@ class Runtime:
         # Otherwise an image's range, and so its features, would depend on its neighbours.
         if self.precision == "int8" and self.spec.ranges == "per_image":
             return 1
-        pixels = PASS_PIXELS[self.device] * (4 if self.precision == "int8" else 1)
+        pixels = PASS_PIXELS[self.device] * (3 if self.precision == "int8" else 1)
         fitting = pixels // self.spec.preprocessing.size**2
         return self.spec.fixed_batch or max(1, fitting)
 

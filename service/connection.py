@@ -52,7 +52,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         starts_request = self.cycle is None or not self.cycle.more_body
-        if starts_request and b"h2c\r" in data:
+        if starts_request and b"h2c\r" in data[: data.find(b"\r\n\r\n") + 1 or None]:
             head, gap, rest = data.partition(b"\r\n\r\n")
             data = HTTP2_OFFER.sub(b"", head + gap) + rest
         super().data_received(data)

@@ -18,6 +18,7 @@ import numpy as np
 from models.backbone import Backbone
 from models.errors import UserError
 from models.runtime import Outputs
+from service.pinning import Pinning
 from service.runtimes import Runtimes
 
 MAX_HOLD_SECONDS = 0.02
@@ -52,6 +53,7 @@ class Extractor:
         self._on_pass, self._other_work = on_pass, other_work
         self.runtimes = Runtimes(backbone, device, threads)
         self._pool = ThreadPoolExecutor(threads, "cnn")
+        self._pinning = Pinning(threads)
         self._lock = threading.Lock()
         self._jobs: deque[_Job] = deque()
         self._running = 0
@@ -77,12 +79,16 @@ class Extractor:
 
     def _work(self) -> None:
         while items := self._take():
+            # With a core to spare, the system's own choice is better.
+            crowded = self.runtimes.core_an_image and self._running == self._threads
+            self._pinning.set(crowded)
             try:
-                self._run(items)
+                self._run(items, crowded)
             except Exception as error:
                 for job, index in items:
                     job.errors[index] = error
             self._finish(items)
+        self._pinning.set(False)
 
     def _take(self) -> list[tuple[_Job, int]]:
         """This thread's share of what waits, an image from each request in turn."""
@@ -102,7 +108,7 @@ class Extractor:
                 self._running -= 1
         return items
 
-    def _run(self, items: list[tuple[_Job, int]]) -> None:
+    def _run(self, items: list[tuple[_Job, int]], crowded: bool) -> None:
         ready, pixels = [], []
         for job, index in items:
             try:
@@ -113,7 +119,7 @@ class Extractor:
                 job.errors[index] = error
         if not ready:
             return
-        alone = self._running == 1 and not self._jobs and not self._other_work()
+        alone = self._running == 1 and not (crowded or self._jobs or self._other_work())
         outputs = self.runtimes.run(np.stack(pixels), alone)
         for row, (job, index) in enumerate(ready):
             for whole, part in zip(job.outputs, outputs, strict=True):

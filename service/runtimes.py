@@ -23,7 +23,7 @@ REST_SECONDS = 1.0
 class Runtimes:
     def __init__(self, backbone: Backbone, device: str, threads: int) -> None:
         twice = threads > 1 and backbone.path.stat().st_size <= MAX_BYTES_LOADED_TWICE
-        twice = twice and device == "cpu"
+        self.core_an_image = twice = twice and device == "cpu"
         self.usual = load_runtime(backbone, device, 1 if twice else threads)
         self._wide = load_runtime(backbone, device, threads, alone=True) if twice else None
         self._best_seconds = math.inf

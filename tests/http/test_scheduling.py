@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -63,6 +64,36 @@ def test_a_bad_image_ends_its_request_early(extractor):
         asyncio.run(extractor.extract(1000, prepare))
     assert caught.value.item == 70
     assert len(seen) < 200
+
+
+def test_threads_get_a_core_each_only_while_all_are_busy(tmp_path, monkeypatch):
+    backbone, cores, together = tiny_backbone(tmp_path), {}, threading.Barrier(2)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3, 5}, raising=False)
+
+    def set_affinity(_, given):
+        cores[threading.get_ident()] = set(given)
+
+    monkeypatch.setattr(os, "sched_setaffinity", set_affinity, raising=False)
+
+    def cores_seen(images):
+        extractor, seen = Extractor(backbone, "cpu", 2), []
+
+        def prepare(_):
+            seen.append(sorted(cores.get(threading.get_ident(), {3, 5})))
+            if images > 1:
+                together.wait(PATIENCE)
+            return GREY
+
+        asyncio.run(extractor.extract(images, prepare))
+        extractor.close()
+        return sorted(seen)
+
+    assert cores_seen(images=2) == [[3], [5]]
+    assert list(cores.values()) == [{3, 5}] * 2
+    assert cores_seen(images=1) == [[3, 5]]
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3, 5, 7})
+    cores.clear()
+    assert cores_seen(images=2) == [[3, 5]] * 2
 
 
 def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monkeypatch):

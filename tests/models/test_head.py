@@ -142,3 +142,11 @@ def test_learning_leaves_the_earlier_head_and_the_input_untouched():
     taught(x, WORDS[90:], head, batch=50)
     assert head.to_bytes() == stored
     assert_array_equal(x, X[90:])
+
+
+@pytest.mark.parametrize("hidden", [1024, 1030])
+def test_a_few_rows_get_the_hidden_layer_that_many_do(hidden):
+    layer = Head.create(300, HeadSettings(hidden=hidden)).layer
+    x = np.random.default_rng(0).standard_normal((40, 300), np.float32)
+    for few in (1, 2, 16):
+        np.testing.assert_allclose(layer(x[:few]), layer(x)[:few], atol=1e-6)
