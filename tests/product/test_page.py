@@ -187,6 +187,7 @@ def test_fits_a_phone_and_follows_the_colour_scheme(page, client):
     page.set_viewport_size({"width": 320, "height": 640})
     add(page, a=photo(0, 50), b=photo(1, 50))
     expect(page.locator(".card")).to_have_count(2)
+    page.evaluate("document.body.style.letterSpacing = '2px'")  # Wider than any system's font.
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     brightness = {}
     for scheme in ("dark", "light"):
