@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,6 @@ from tests.processes import Process, eventually
 
 HERE = Path(__file__).parent
 WARM_UP_SECONDS = 1
-TURNS = 9
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,10 @@ class Result(NamedTuple):
     p99: float
     errors: int
     memory: float  # MB
+
+
+# Starts a server, measures it and stops it.
+Trial = Callable[[], Result]
 
 
 class Peer(Process):
@@ -87,12 +90,12 @@ def under_load(server: Process, load: Load, seconds: int) -> Result:
     return Result(**_wrk(url, load, seconds), memory=resident_megabytes(server))
 
 
-def in_turns(servers: Mapping[str, Process], load: Load, seconds: int) -> dict[str, Result]:
-    """The median of each figure over several turns, and all the errors."""
-    turns = [[under_load(s, load, seconds) for s in servers.values()] for _ in range(TURNS)]
+def in_turns(trials: Mapping[str, Trial], turns: int) -> dict[str, Result]:
+    """The median of each figure, and all the errors. Taking turns evens out a machine's drift."""
+    rounds = [[trial() for trial in trials.values()] for _ in range(turns)]
     return {
         name: Result(*np.median(runs, axis=0))._replace(errors=sum(run.errors for run in runs))
-        for name, runs in zip(servers, zip(*turns, strict=True), strict=True)
+        for name, runs in zip(trials, zip(*rounds, strict=True), strict=True)
     }
 
 

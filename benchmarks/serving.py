@@ -4,23 +4,25 @@
     python -m benchmarks.serving PHOTOS --peer-python /tmp/peers/bin/python [--rows predict ...]
 
 PHOTOS has one folder of JPEG photos a class. Each peer is run with every setting in `settings`,
-and its best is shown. elmserve is taught first and keeps all its checks; the peers check nothing
-and send only the best label. Memory is the resident size of all of a server's processes.
+and its best then takes turns with elmserve. elmserve is taught first and keeps all its checks; the
+peers check nothing and send only the best label. Memory is that of all of a server's processes.
 """
 
 import argparse
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.load import Load, Peer, Result, in_turns, one_by_one, under_load
+from benchmarks.load import Load, Peer, Result, Trial, in_turns, one_by_one, under_load
 from benchmarks.markdown import print_header, print_row
 from benchmarks.workloads import COLUMNS, FEATURES, Workloads, photo_load, tensor_load, to_json
 from models.bundle import Bundle
@@ -34,8 +36,10 @@ ROWS = (
 )
 CORES = available_cores()
 UPDATES_A_SECOND = 10
+SETTING_TURNS = 2
 
-Results = dict[str, Result]
+Start = Callable[..., AbstractContextManager[Process]]
+Trials = dict[str, Trial]
 
 
 def settings(peer: str, connections: int) -> list[dict[str, int]]:
@@ -43,21 +47,6 @@ def settings(peer: str, connections: int) -> list[dict[str, int]]:
     batches = [1] if peer == "fastapi" or connections == 1 else [1, connections // CORES or 1]
     shapes = dict.fromkeys([(CORES, 1), (1, CORES)])
     return [{"workers": w, "threads": t, "batch": batch} for w, t in shapes for batch in batches]
-
-
-def report(title: str, ours: Results, peers: Results, rows: int = 1) -> None:
-    best_rate = max((result.rate for result in peers.values()), default=np.nan)
-    best_p50 = min((result.p50 for result in peers.values()), default=np.nan)
-    unit = "Requests/s" if rows == 1 else "Rows/s"
-    print_header(title, unit, "× best peer", "p50 ms", "× best peer", "p99 ms", "MB", "Errors")
-    for name, (rate, p50, p99, errors, memory) in (ours | peers).items():
-        speed = f"{rate * rows:,.1f}", f"{rate / best_rate:.2f}"
-        latency = f"{p50:.2f}", f"{p50 / best_p50:.2f}", f"{p99:.2f}"
-        print_row(name, *speed, *latency, f"{memory:.0f}", errors)
-
-
-def described(peer: str, setting: dict[str, int]) -> str:
-    return f"{peer} ({', '.join(f'{name} {value}' for name, value in setting.items())})"
 
 
 def photo_task(bundle: Path, int8: bool) -> dict[str, Any]:
@@ -81,6 +70,8 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch = args, scratch
         self.data = Workloads(args.photos, args.work or scratch)
+        logits, labels = self.data.logits(2000)
+        self.logit_lesson = to_json(logits=logits, labels=labels)
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -92,31 +83,63 @@ class Benchmark:
             upload(server, "/partial-fit", paths, label=[path.parent.name for path in paths])
             yield server
 
+    @contextmanager
+    def taught_logits(self, *options: object) -> Iterator[Server]:
+        with Server(self.data.vectors_only, self.folder(), None, *options) as server:
+            server.http.post("/partial-fit", content=self.logit_lesson).raise_for_status()
+            yield server
+
     def peer(self, peer: str, config: dict[str, Any]) -> Peer:
         return Peer(self.args.peer_python, f"with_{peer}", self.folder(), **config)
 
-    def best_setting(self, peer: str, load: Load, config: dict[str, Any]) -> tuple[dict, Result]:
-        trials = []
-        for setting in settings(peer, load.connections):
-            with self.peer(peer, config | setting) as server:
-                trials.append((setting, under_load(server, load, self.args.seconds)))
-        return max(trials, key=lambda trial: (not trial[1].errors, trial[1].rate))
+    def trial(self, load: Load, start: Start, *arguments: object) -> Trial:
+        def run() -> Result:
+            with start(*arguments) as server:
+                return under_load(server, load, self.args.seconds)
 
-    def best(self, peer: str, load: Load, note: str = "", **config: Any) -> Results:
-        setting, result = self.best_setting(peer, load, config)
-        return {described(peer + note, setting): result}
+        return run
+
+    def ours(self, load: Load, start: Start) -> Trials:
+        return {
+            f"elmserve (workers {workers})": self.trial(load, start, "--workers", workers)
+            for workers in (1, min(CORES, load.connections))
+        }
+
+    def best(self, peer: str, load: Load, config: dict[str, Any], note: str = "") -> Trials:
+        trials = {}
+        for setting in settings(peer, load.connections):
+            words = ", ".join(f"{name} {value}" for name, value in setting.items())
+            trials[f"{peer}{note} ({words})"] = self.trial(load, self.peer, peer, config | setting)
+        tried = in_turns(trials, SETTING_TURNS)
+        name = max(tried, key=lambda name: (not tried[name].errors, tried[name].rate))
+        return {name: trials[name]}
+
+    def compare(self, title: str, ours: Trials, peers: Trials, rows: int = 1) -> None:
+        results = in_turns(ours | peers, self.args.turns)
+        best_rate = max((results[name].rate for name in peers), default=np.nan)
+        best_p50 = min((results[name].p50 for name in peers), default=np.nan)
+        unit = "Requests/s" if rows == 1 else "Rows/s"
+        print_header(title, unit, "× best peer", "p50 ms", "× best peer", "p99 ms", "MB", "Errors")
+        for name, (rate, p50, p99, errors, memory) in results.items():
+            speed = f"{rate * rows:,.1f}", f"{rate / best_rate:.2f}"
+            latency = f"{p50:.2f}", f"{p50 / best_p50:.2f}", f"{p99:.2f}"
+            print_row(name, *speed, *latency, f"{memory:.0f}", errors)
 
     def on_photos(
-        self, title: str, bundle: Path, photos: list[bytes], connections: int, peers: list[str]
+        self,
+        title: str,
+        bundle: Path,
+        photos: list[bytes],
+        connections: int,
+        peers: list[str],
+        int8: bool = False,
     ) -> None:
-        ours, theirs, load = {}, {}, photo_load(photos, connections)
-        for workers in dict.fromkeys((1, min(CORES, connections))):
-            with self.taught_photos(bundle, "--workers", workers) as server:
-                ours[f"elmserve (workers {workers})"] = under_load(server, load, self.args.seconds)
+        theirs = {}
         for peer in peers:
             load = photo_load(photos, connections, as_json=peer in ("bentoml", "litserve"))
-            theirs |= self.best(peer, load, ", float32", **photo_task(bundle, int8=False))
-        report(title, ours, theirs)
+            theirs |= self.best(peer, load, photo_task(bundle, int8))
+        ours = self.ours(photo_load(photos, connections), partial(self.taught_photos, bundle))
+        self.compare(f"{title}, peers in {'our int8' if int8 else 'float32'}", ours, theirs)
 
     def among(self, *peers: str) -> list[str]:
         return [peer for peer in self.args.peers if peer in peers]
@@ -128,20 +151,8 @@ class Benchmark:
         )
 
     def int8(self) -> None:
-        """The gap here is smaller than a machine's drift, so the servers take turns."""
-        bundle, load = self.data.resnet, photo_load(self.data.web_photos, 16)
-        config = photo_task(bundle, int8=True)
-        chosen = {p: self.best_setting(p, load, config)[0] for p in self.among("fastapi", "mosec")}
-        with ExitStack() as stack:
-            servers: dict[str, Process] = {
-                "elmserve": stack.enter_context(self.taught_photos(bundle))
-            }
-            for peer, setting in chosen.items():
-                servers[described(peer, setting)] = stack.enter_context(
-                    self.peer(peer, config | setting)
-                )
-            results = in_turns(servers, load, self.args.seconds)
-        report("ResNet-18, peers given our graph", {"elmserve": results.pop("elmserve")}, results)
+        data, peers = self.data, self.among("fastapi", "mosec")
+        self.on_photos("ResNet-18, 16 connections", data.resnet, data.web_photos, 16, peers, True)
 
     def phone(self) -> None:
         photos = self.data.phone_photos
@@ -174,54 +185,50 @@ class Benchmark:
             matches = taught == truth, exact == truth, cnn == exact_cnn
             print_row(name, *(f"{same.mean():.1%}" for same in matches))
 
-    def on_logits(self, load: Load) -> tuple[Results, dict[str, Any]]:
-        """Our results, and the settings of a peer whose rectifier is as wide."""
-        results, (logits, labels) = {}, self.data.logits(2000)
-        for workers in dict.fromkeys((1, CORES)):
-            options = "--workers", workers
-            with Server(self.data.vectors_only, self.folder(), None, *options) as server:
-                lesson = to_json(logits=logits, labels=labels)
-                server.http.post("/partial-fit", content=lesson).raise_for_status()
-                hidden = server.http.get("/model").json()["rectifier"]["hidden"]
-                results[f"elmserve (workers {workers})"] = under_load(
-                    server, load, self.args.seconds
-                )
-        return results, {"task": "rectify", "columns": COLUMNS, "hidden": hidden}
+    def logit_task(self) -> dict[str, Any]:
+        """What a peer needs for a rectifier as wide as ours."""
+        with self.taught_logits() as server:
+            hidden = server.http.get("/model").json()["rectifier"]["hidden"]
+        return {"task": "rectify", "columns": COLUMNS, "hidden": hidden}
 
     def rectify(self) -> None:
         load = Load("/rectify", [to_json(logits=self.data.logits(1)[0]) for _ in range(100)], 32)
-        (ours, config), theirs = self.on_logits(load), {}
+        config, theirs = self.logit_task(), {}
         for peer in self.args.peers:
-            theirs |= self.best(peer, load, **config)
-        report("One row of 100 logits, 32 connections", ours, theirs)
+            theirs |= self.best(peer, load, config)
+        ours = self.ours(load, self.taught_logits)
+        self.compare("One row of 100 logits, 32 connections", ours, theirs)
 
     def tensors(self) -> None:
-        logits, _ = self.data.logits(256)
-        ours, config = self.on_logits(tensor_load(logits, 32))
-        for path, library in (("/rectify-standard", "its own JSON"), ("/rectify", "orjson")):
-            for peer in self.among("fastapi"):
-                theirs = self.best(peer, Load(path, [to_json(logits=logits)], 32), **config)
-                report(f"256 binary rows, against FastAPI with {library}", ours, theirs, 256)
+        (logits, _), config, theirs = self.data.logits(256), self.logit_task(), {}
+        for path, note in (("/rectify-standard", ", its own JSON"), ("/rectify", ", orjson")):
+            theirs |= self.best("fastapi", Load(path, [to_json(logits=logits)], 32), config, note)
+        ours = self.ours(tensor_load(logits, 32), self.taught_logits)
+        self.compare("256 binary rows, against JSON", ours, theirs, 256)
 
     def fit(self) -> None:
         """Each on a Redis of its own, with `appendfsync always`."""
+        with Server(self.data.vectors_only, self.folder(), None) as server:
+            width = server.http.get("/model").json()["hidden"]
+        config = {"width": width, "features": FEATURES, "columns": COLUMNS, "threads": CORES}
+
+        def ours(store: str) -> Process:
+            return Server(self.data.vectors_only, self.folder(), store)
+
+        def theirs(store: str) -> Process:
+            return Peer(self.args.peer_python, "whole_state", self.folder(), store=store, **config)
+
+        def teach(start: Callable[[str], Process], bodies: list[bytes]) -> Result:
+            with RedisServer(self.folder()) as redis, start(redis.url) as server:
+                return one_by_one(server, "/partial-fit", bodies)
+
         for rows in (1, 32):
             bodies = [self.data.lesson(rows) for _ in range(self.args.calls)]
-            with (
-                RedisServer(self.folder()) as redis,
-                Server(self.data.vectors_only, self.folder(), redis.url) as server,
-            ):
-                width = server.http.get("/model").json()["hidden"]
-                ours = {"elmserve": one_by_one(server, "/partial-fit", bodies)}
-            config = {"width": width, "features": FEATURES, "columns": COLUMNS, "threads": CORES}
-            with (
-                RedisServer(self.folder()) as redis,
-                Peer(
-                    self.args.peer_python, "whole_state", self.folder(), store=redis.url, **config
-                ) as peer,
-            ):
-                theirs = {"β and K in Redis": one_by_one(peer, "/partial-fit", bodies)}
-            report(f"/partial-fit, batches of {rows}, K {width:,} wide", ours, theirs)
+            self.compare(
+                f"/partial-fit, batches of {rows}, K {width:,} wide",
+                {"elmserve": partial(teach, ours, bodies)},
+                {"β and K in Redis": partial(teach, theirs, bodies)},
+            )
 
     def stream(self) -> None:
         print_header("/predict beside 10 updates/s", "Updates/s", "p50 ms", "p99 ms", "× idle p99")
@@ -235,14 +242,24 @@ class Benchmark:
                 server, "/partial-fit", [path := photos[n % len(photos)]], label=path.parent.name
             ),
         }
+        rates: dict[tuple[int, str], list[float]] = defaultdict(list)
+
+        def beside(connections: int, name: str) -> Result:
+            load = photo_load(self.data.web_photos, connections)
+            with (
+                self.taught_photos(self.data.resnet) as server,
+                paced(server, updates[name]) as rate,
+            ):
+                result = under_load(server, load, self.args.seconds)
+                rates[connections, name].append(0 if name == "no updates" else rate())
+            return result
+
         for connections in (1, 16):
-            load, idle = photo_load(self.data.web_photos, connections), None
-            for name, update in updates.items():
-                with self.taught_photos(self.data.resnet) as server, paced(server, update) as rate:
-                    result = under_load(server, load, self.args.seconds)
-                    sent = rate() if idle else 0
-                idle = idle or result.p99
-                figures = sent, result.p50, result.p99, result.p99 / idle
+            trials = {name: partial(beside, connections, name) for name in updates}
+            results = in_turns(trials, self.args.turns)
+            for name, (_, p50, p99, *_) in results.items():
+                rate = np.median(rates[connections, name])
+                figures = rate, p50, p99, p99 / results["no updates"].p99
                 print_row(f"{connections} at a time, {name}", *(f"{x:.2f}" for x in figures))
 
 
@@ -276,7 +293,8 @@ def main() -> None:
     add("--peer-python", type=Path, required=True, help="with benchmarks/requirements.txt")
     add("--rows", nargs="+", choices=ROWS, default=ROWS)
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    add("--seconds", type=int, default=10, help="of each run under load")
+    add("--seconds", type=int, default=4, help="of each run under load")
+    add("--turns", type=int, default=5, help="runs of each server, whose medians are shown")
     add("--calls", type=int, default=200, help="of each /partial-fit run")
     add("--work", type=Path, help="keeps the bundles between runs")
     args = parser.parse_args()
