@@ -4,7 +4,8 @@ Under load, a core an image gives the most images a second; a lone image is done
 cores. A runtime's thread count is fixed, so there is one for each case.
 """
 
-import math
+from collections import deque
+from statistics import median_low
 from time import monotonic
 
 import numpy as np
@@ -18,6 +19,8 @@ MAX_BYTES_LOADED_TWICE = 40 * 2**20
 # row, they rest for a while.
 PATIENCE = 3
 REST_SECONDS = 1.0
+# A shared machine's speed drifts, so only this many of the last one-core runs set the pace.
+RECENT_RUNS = 9
 
 
 class Runtimes:
@@ -26,7 +29,7 @@ class Runtimes:
         self.core_an_image = twice = twice and device == "cpu"
         self.usual = load_runtime(backbone, device, 1 if twice else threads)
         self._wide = load_runtime(backbone, device, threads, alone=True) if twice else None
-        self._best_seconds = math.inf
+        self._recent_seconds: deque[float] = deque(maxlen=RECENT_RUNS)
         self._slow_runs = 0
         self._rests_until = 0.0
 
@@ -41,9 +44,10 @@ class Runtimes:
         outputs = (wide or self.usual).run(pixels)
         seconds = (monotonic() - began) / len(pixels)
         if wide is None:
-            self._best_seconds = min(self._best_seconds, seconds)
+            self._recent_seconds.append(seconds)
         else:
-            self._slow_runs = self._slow_runs + 1 if seconds > self._best_seconds else 0
+            slow = seconds > median_low(self._recent_seconds or [seconds])
+            self._slow_runs = self._slow_runs + 1 if slow else 0
             if self._slow_runs >= PATIENCE:
                 self._rests_until = monotonic() + REST_SECONDS
         return outputs

@@ -97,14 +97,14 @@ def test_threads_get_a_core_each_only_while_all_are_busy(tmp_path, monkeypatch):
 
 
 def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monkeypatch):
-    now, wide_seconds, used = 0.0, 0.002, []
+    now, wide_seconds, usual_seconds, used = 0.0, 0.002, 0.004, []
 
     def timed_runtime(backbone, device, threads, alone=False):
         runtime = load_runtime(backbone, device, threads, alone)
 
         def forward(pixels):
             nonlocal now
-            now += wide_seconds if alone else 0.004
+            now += wide_seconds if alone else usual_seconds
             used.append(threads)
             return runtime.forward(pixels)
 
@@ -124,6 +124,11 @@ def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monke
     assert threads_used(5) == [2, 2, 2, 1, 1]
     now, wide_seconds = now + 2, 0.002
     assert threads_used(4) == [2, 2, 2, 2]
+    # The whole machine slows down. One rest shows that all cores are still the quicker way.
+    wide_seconds, usual_seconds = 0.005, 0.008
+    assert threads_used(12) == [2] * 3 + [1] * 9
+    now += 2
+    assert threads_used(5) == [2] * 5
 
 
 @pytest.mark.parametrize(("free_cores", "threads"), [(2, 2), (1, 1)])
