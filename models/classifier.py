@@ -89,10 +89,10 @@ class Classifier:
         labels = self.class_table.tally[LABELED].sum()
         return self.solver.labeled.mass.sum() / labels if labels else 1.0
 
-    def predict(self, features: Array) -> Prediction:
-        return self._predict(checked_vectors(features, self.features))
+    def predict(self, features: Array, with_novelty: bool = True) -> Prediction:
+        return self._predict(checked_vectors(features, self.features), with_novelty)
 
-    def _predict(self, inputs: Array) -> Prediction:
+    def _predict(self, inputs: Array, with_novelty: bool = True) -> Prediction:
         if not self.classes:
             raise ConflictError("The head knows no class yet: teach it with POST /partial-fit.")
         if len(inputs) > CHUNK_ROWS:
@@ -101,9 +101,11 @@ class Classifier:
         weights, class_sums = self._scoring
         h = self.layer(inputs)
         scores = h @ weights
-        probabilities = self.probabilities(self.tuning, inputs, scores)
-        shortfall = self.tuning.familiar - familiarity(h, class_sums[scores.argmax(axis=1)], scores)
-        novelty = 0.5 + 0.5 * np.tanh(shortfall / self.tuning.familiar_spread)
+        probabilities, novelty = self.probabilities(self.tuning, inputs, scores), None
+        if with_novelty:
+            familiar = familiarity(h, class_sums[scores.argmax(axis=1)], scores)
+            shortfall = self.tuning.familiar - familiar
+            novelty = 0.5 + 0.5 * np.tanh(shortfall / self.tuning.familiar_spread)
         if len(self.corrections):
             rows, ids = self.corrections.index.find(h[:, : inputs.shape[1]], self.rounding)
             for row, column in zip(rows, self.class_table.columns(ids.tolist()), strict=True):

@@ -69,11 +69,11 @@ class Rectifier(Head):
     def width(self) -> int:
         return len(self.solver.cross)
 
-    def predict(self, features: Array) -> Prediction:
+    def predict(self, features: Array, with_novelty: bool = True) -> Prediction:
         logits = checked_vectors(features, self.features)
         if not self.classes:
             return Prediction(softmax(logits), None)
-        return self._predict(self._inputs(logits))
+        return self._predict(self._inputs(logits), with_novelty)
 
     def _inputs(self, logits: Array) -> Array:
         """The same for logits and log-probabilities. A constant column keeps their scale known."""

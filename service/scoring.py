@@ -132,7 +132,7 @@ def _answer_group(
     for start in range(0, len(rows), CHUNK):
         chunk = rows[start : start + CHUNK]
         try:
-            probabilities, novelty = _predict(state, head, chunk)
+            probabilities, novelty = _predict(state, head, chunk, bool(question.top_k))
         except UserError as error:
             if len(parts) > 1:
                 # Someone's rows are at fault; alone, each request gets its own verdict.
@@ -160,8 +160,9 @@ def _renumbered(error: UserError, start: int) -> UserError:
     return error
 
 
-def _predict(state: State, head: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def _predict(
+    state: State, head: str, rows: np.ndarray, with_novelty: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
     if head == "cnn":
         return softmax(rows), None
-    prediction = state.model("head" if head == "elm" else "rectifier").predict(rows)
-    return prediction.probabilities, prediction.novelty
+    return state.model("head" if head == "elm" else "rectifier").predict(rows, with_novelty)

@@ -170,4 +170,5 @@ def write_tensors(
 
 
 def _pack_texts(texts: list[str]) -> bytes:
-    return b"".join([LENGTH.pack(len(text)) + text for text in map(str.encode, texts)])
+    packed = {text: LENGTH.pack(len(data := text.encode())) + data for text in set(texts)}
+    return b"".join(map(packed.__getitem__, texts))
