@@ -79,7 +79,7 @@ class Benchmark:
     @contextmanager
     def taught_photos(self, bundle: Path, *options: object) -> Iterator[Server]:
         with Server(bundle, self.folder(), None, *options) as server:
-            paths = self.data.to_teach[:200]
+            paths = self.data.to_teach
             upload(server, "/partial-fit", paths, label=[path.parent.name for path in paths])
             yield server
 
@@ -171,7 +171,7 @@ class Benchmark:
 
     def accuracy(self) -> None:
         """What the served precision costs, on photos that neither calibration nor teaching saw."""
-        paths = self.data.to_test[:1000]
+        paths = self.data.to_test
         truth = np.array([path.parent.name for path in paths])
 
         def labels(bundle: Path) -> list[np.ndarray]:

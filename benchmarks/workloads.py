@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -31,8 +32,9 @@ class Workloads:
         paths = sorted(photos.glob("*/*.jpg"))
         if len(paths) < 8:
             raise SystemExit(f"{photos} needs class folders of .jpg photos.")
-        # Calibrating, teaching and testing each get photos of their own.
-        self.calibration, self.to_teach, self.to_test = paths[::4], paths[2::4], paths[1::2]
+        # Calibrating, teaching and testing each get photos of their own, from every class.
+        self.calibration = paths[::4]
+        self.to_teach, self.to_test = _spread(paths[2::4], 200), _spread(paths[1::2], 1000)
         self.rng = np.random.default_rng(0)
 
     def _init(self, name: str, *options: object) -> Path:
@@ -98,6 +100,10 @@ class Workloads:
         centres = np.random.default_rng(1).standard_normal((COLUMNS, width), np.float32)
         features = centres[labels] + 4 * self.rng.standard_normal((rows, width), np.float32)
         return to_json(features=features, labels=[str(label) for label in labels])
+
+
+def _spread(paths: list[Path], most: int) -> list[Path]:
+    return paths[:: math.ceil(len(paths) / most)]
 
 
 def to_json(**fields: object) -> bytes:
