@@ -96,8 +96,11 @@ class Classifier:
         if not self.classes:
             raise ConflictError("The head knows no class yet: teach it with POST /partial-fit.")
         if len(inputs) > CHUNK_ROWS:
-            parts = map(self._predict, np.split(inputs, range(CHUNK_ROWS, len(inputs), CHUNK_ROWS)))
-            return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
+            chunks = np.split(inputs, range(CHUNK_ROWS, len(inputs), CHUNK_ROWS))
+            parts = [self._predict(chunk, with_novelty) for chunk in chunks]
+            shares, novelties = zip(*parts, strict=True)
+            novelty = np.concatenate(novelties) if with_novelty else None
+            return Prediction(np.concatenate(shares), novelty)
         weights, class_sums = self._scoring
         h = self.layer(inputs)
         scores = h @ weights

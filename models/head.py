@@ -47,7 +47,8 @@ class Head(Classifier):
         if len(self.classes) < 2:
             return lesson.was_right
         columns = self.class_table.columns(lesson.label_ids.tolist())
-        right = self._predict(lesson.features).probabilities.argmax(axis=1) == columns
+        probabilities, _ = self._predict(lesson.features, with_novelty=False)
+        right = probabilities.argmax(axis=1) == columns
         return np.where(columns == RETIRED, UNJUDGED, right).astype(np.int8)
 
     def _pseudo_label(self, lesson: Lesson, unlabeled: Array) -> Lesson:

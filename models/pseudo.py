@@ -36,7 +36,9 @@ def learn_unlabeled(head: Head, features: Array) -> Head:
     head = head.learn(head.plan(Examples(features, names, pseudo=True)))
     head = head.with_tuning(tune(head))
     for turn in range(ROUNDS):
-        labels = (head.predict(features).probabilities if turn else probabilities) ** SHARPENING
+        if turn:
+            probabilities, _ = head.predict(features, with_novelty=False)
+        labels = probabilities**SHARPENING
         if not balance:  # soft labels would feed the classes that have no rows here
             labels = (labels == labels.max(axis=1, keepdims=True)).astype(labels.dtype)
         for _ in range(20 if balance else 0):

@@ -31,7 +31,9 @@ def classifiers(bundle: Bundle, data: ImageSet | VectorSet) -> dict[str, Classif
         raw = Classifier(data.classes, lambda batch: softmax(batch.features))
         if not rectifier.classes:
             return {"cnn": raw}
-        rectified = Classifier(data.classes, lambda b: rectifier.predict(b.features).probabilities)
+        rectified = Classifier(
+            data.classes, lambda batch: _probabilities(rectifier, batch.features)
+        )
         return {"rectified": rectified._replace(classes=rectifier.classes), "cnn": raw}
     found = {}
     if bundle.head is not None and len(bundle.head.classes) >= 2:
@@ -41,7 +43,7 @@ def classifiers(bundle: Bundle, data: ImageSet | VectorSet) -> dict[str, Classif
         found["cnn"] = Classifier(classes, lambda batch: softmax(_logits(batch)))
         if rectifier.features == len(classes):
             found["rectified"] = Classifier(
-                rectifier.classes, lambda batch: rectifier.predict(_logits(batch)).probabilities
+                rectifier.classes, lambda batch: _probabilities(rectifier, _logits(batch))
             )
     if not found:
         raise UserError(
@@ -102,8 +104,12 @@ def _aligned(data: VectorSet, bundle: Bundle) -> VectorSet:
 def _on_features(head: Head) -> Classifier:
     # An ablation head without fusion reads only the last stage, which comes first.
     return Classifier(
-        head.classes, lambda batch: head.predict(batch.features[:, : head.features]).probabilities
+        head.classes, lambda batch: _probabilities(head, batch.features[:, : head.features])
     )
+
+
+def _probabilities(head: Head, rows: np.ndarray) -> np.ndarray:
+    return head.predict(rows, with_novelty=False).probabilities
 
 
 def _logits(batch: Batch) -> np.ndarray:

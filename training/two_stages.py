@@ -124,7 +124,7 @@ def _compare(trained: StageTwo, frozen: StageTwo, held_out: np.ndarray) -> tuple
 def _correct(stage: StageTwo, indices: np.ndarray) -> np.ndarray:
     head = stage.head()
     kept, features = stage.encoder.features(stage.data, indices, "Comparing")
-    predicted = head.predict(features).probabilities.argmax(axis=1)
+    predicted = head.predict(features, with_novelty=False).probabilities.argmax(axis=1)
     right = positions_in(stage.data.classes, head.classes)[predicted] == stage.data.labels[kept]
     return np.isin(indices, kept[right])
 

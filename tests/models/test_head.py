@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from models.errors import NotFoundError, UserError
 from models.examples import Examples
 from models.head import Head
+from models.lesson import CHUNK_ROWS
 from models.limits import MAX_CLASSES
 from models.settings import HeadSettings
 from tests.models.vectors import SMALL, accuracy, clusters, labels_of, taught
@@ -150,3 +151,12 @@ def test_a_few_rows_get_the_hidden_layer_that_many_do(hidden):
     x = np.random.default_rng(0).standard_normal((40, 300), np.float32)
     for few in (1, 2, 16):
         np.testing.assert_allclose(layer(x[:few]), layer(x)[:few], atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [3, CHUNK_ROWS + 3])
+def test_leaving_out_novelty_keeps_the_probabilities(rows):
+    head = Head.create(4).teach(Examples(np.eye(4), ["a", "a", "b", "b"]))
+    features = np.random.default_rng(0).standard_normal((rows, 4))
+    whole, lean = head.predict(features), head.predict(features, with_novelty=False)
+    assert whole.novelty.shape == (rows,) and lean.novelty is None
+    np.testing.assert_array_equal(lean.probabilities, whole.probabilities)
