@@ -151,8 +151,9 @@ class Benchmark:
         )
 
     def int8(self) -> None:
-        data, peers = self.data, self.among("fastapi", "mosec")
-        self.on_photos("ResNet-18, 16 connections", data.resnet, data.web_photos, 16, peers, True)
+        data, title = self.data, "ResNet-18, 16 connections"
+        peers = self.among("fastapi", "mosec")
+        self.on_photos(title, data.resnet, data.web_photos, 16, peers, int8=True)
 
     def phone(self) -> None:
         photos = self.data.phone_photos
@@ -208,8 +209,9 @@ class Benchmark:
 
     def fit(self) -> None:
         """Each on a Redis of its own, with `appendfsync always`."""
-        with Server(self.data.vectors_only, self.folder(), None) as server:
-            width = server.http.get("/model").json()["hidden"]
+        head = Bundle.load(self.data.vectors_only).head
+        assert head
+        width = head.width
         config = {"width": width, "features": FEATURES, "columns": COLUMNS, "threads": CORES}
 
         def ours(store: str) -> Process:
