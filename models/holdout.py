@@ -12,6 +12,9 @@ from models.hidden import HiddenLayer
 from models.inverse import Inverse
 from models.memory import Memory
 from models.ridge import Ridge
+from models.scores import familiarity
+
+BATCH_ITEMS = 128  # their rows stay in the cache
 
 
 class _Batch(NamedTuple):
@@ -60,7 +63,9 @@ class Holdout:
             rows = first[record_of] + (views[record_of] > 1) + side_of
             roots = np.sqrt(records["weights"][record_of, side_of]).astype(self.h.dtype)
             weighted = roots[:, :, None] * y[record_of, side_of, :RETIRED]
-            self.batches.append(_Batch(items, self.queries[items], rows, roots, weighted))
+            whole = items, self.queries[items], rows, roots, weighted
+            for start in range(0, len(items), BATCH_ITEMS):
+                self.batches.append(_Batch(*(part[start : start + BATCH_ITEMS] for part in whole)))
 
     def under(self, ridge: Ridge, inverse: Inverse) -> HeldOut:
         cross = ridge.cross.astype(self.h.dtype)
@@ -85,14 +90,17 @@ class Holdout:
             energy[items] += (residuals * errors - y * y).sum(axis=1)
         return HeldOut(outputs, energy, served_energy)
 
-    def class_sums(self, ridge: Ridge, columns: Array) -> Array:
-        """Column columns[i] of R, without item i."""
-        sums = ridge.cross.T.astype(self.h.dtype, order="C")[columns]
-        for items, _, rows, roots, y in self.batches:
+    def familiarity(self, ridge: Ridge, scores: Array) -> Array:
+        """Of each item, with its best class's column of R as it would be without the item."""
+        class_sums = ridge.cross.T.astype(self.h.dtype, order="C")
+        columns, familiar = scores.argmax(axis=1), np.empty(len(scores))
+        for items, queries, rows, roots, y in self.batches:
+            sums = class_sums[columns[items]]
             shares = roots * y[np.arange(len(items)), :, columns[items]]
             for share, row in zip(shares.T, rows.T, strict=True):
-                sums[items] -= share[:, None] * self.h[row]
-        return sums
+                sums -= share[:, None] * self.h[row]
+            familiar[items] = familiarity(self.h[queries], sums, scores[items])
+        return familiar
 
     def leave_their_class(self, ridge: Ridge) -> Array:
         """False for the only item of a class: held out, it could never be right."""

@@ -10,7 +10,6 @@ from models.classes import LABELED
 from models.classifier import Classifier
 from models.holdout import HeldOut, Holdout
 from models.ridge import Ridge
-from models.scores import familiarity
 from models.sums import Sums
 from models.tuning import Tuning, Validation
 
@@ -76,8 +75,7 @@ def tune(head: Classifier) -> Tuning:
     result = held_out(penalty)
     all_scores = result.outputs * head.scales(result.energy, ridge).astype(dtype)
     as_served = result.outputs * head.scales(result.served_energy, ridge)
-    class_sums = holdout.class_sums(ridge, as_served.argmax(axis=1))
-    familiar = familiarity(holdout.h[holdout.queries], class_sums, as_served)[usable]
+    familiar = holdout.familiarity(ridge, as_served)[usable]
     features = np.concatenate([head.sample.vectors[i][:1] for i in holdout.latest[usable]])
     validation = Validation(features, all_scores[usable], labels, importance, suspect[usable])
     tuning = head.calibrated(tuning, validation)
