@@ -80,9 +80,12 @@ class HiddenLayer:
         if self.settings.paper:
             return self._nodes(array_namespace(x).clip(x, -MAX_RAW_INPUT, MAX_RAW_INPUT))
         x = unit_length(x)
-        nodes = self._nodes(x)
-        nodes *= NODE_GAIN[self.settings.activation] / math.sqrt(nodes.shape[1] or 1)
-        return array_namespace(x).concat([x, nodes], axis=1)
+        return array_namespace(x).concat([x, self.scaled_nodes(x)], axis=1)
+
+    def scaled_nodes(self, units: DeviceArray) -> DeviceArray:
+        nodes = self._nodes(units)
+        nodes *= NODE_GAIN[self.settings.activation] / math.sqrt(self.settings.hidden or 1)
+        return nodes
 
     def project(self, x: DeviceArray) -> DeviceArray:
         if x.ndim == 2 and 1 < len(x) <= FEW_ROWS and self._strips is not None:
@@ -98,8 +101,8 @@ class HiddenLayer:
         return weights.reshape(len(weights), -1, STRIP).transpose(1, 0, 2).copy()
 
     def _nodes(self, x: DeviceArray) -> DeviceArray:
-        xp = array_namespace(x)
         z = self.project(x)
+        xp = array_namespace(z)
         if self.settings.activation == "rbf":
             z *= 2
             # Between unit vectors the two squares are constant, and only rescale every node.
@@ -107,7 +110,8 @@ class HiddenLayer:
                 z -= xp.sum(x * x, axis=1, keepdims=True) + xp.sum(self.weights**2, axis=0)
             z *= self.biases
             return xp.exp(z)
-        z += self.biases
+        if self.settings.paper:  # The others have no bias.
+            z += self.biases
         if self.settings.activation == "sigmoid":
             return 0.5 + 0.5 * xp.tanh(z / 2)
         # LeakyReLU is a multiple of |z| plus one of z, and the features beside it already carry z.

@@ -1,26 +1,24 @@
 """Integer matrix products, which NumPy lacks and ONNX Runtime has. Each runs on one core."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from models.arrays import Array
-from models.hidden import HiddenLayer
+from models.hidden import HiddenLayer, unit_length
 from models.runtime import int8_overflows, onnx_session
 
 HEADER = '<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> kernel '
-PROJECT = """(float[N, F] x) => (float[N, D] z) {
-    z = com.microsoft.DynamicQuantizeMatMul(x, weights, steps)
+ROUND = """(float[N, F] x) => (uint8[N, F] q, float step, uint8 zero) {
+    q, step, zero = DynamicQuantizeLinear(x)
 }"""
-# The fast product takes one unsigned matrix and one signed.
-TO_BYTES = """(float[N, D] h) => (int8[N, D] q, uint8[D, N] transposed)
-    <float one = {1}, int8 zero = {0}, uint8 middle = {128}> {
-    q = QuantizeLinear(h, one, zero)
-    shifted = QuantizeLinear(h, one, middle)
-    transposed = Transpose(shifted)
+PROJECT = """(uint8[N, F] q, float step, uint8 zero, float[D] offsets) => (float[N, D] z) {
+    z = com.microsoft.MatMulIntegerToFloat(q, weights, step, steps, zero, "", offsets)
 }"""
+TRANSPOSE = "(uint8[N, A] q) => (uint8[A, N] transposed) { transposed = Transpose(q) }"
 MULTIPLY = """(uint8[A, N] transposed, int8[N, B] q) => (int32[A, B] product)
     <uint8 middle = {128}> {
     product = MatMulInteger(transposed, q, middle)
@@ -32,38 +30,56 @@ def int8_is_fast() -> bool:
     return all(map(find_spec, ("onnx", "onnxruntime"))) and not int8_overflows()
 
 
+class Inputs(NamedTuple):
+    units: Array
+    # The units less a centre, rounded: a feature that is always large would use up the bits.
+    rounded: dict[str, Array]
+    offsets: Array  # the centre's projection
+
+
 class Int8Kernels:
-    def __init__(self, layer: HiddenLayer) -> None:
-        self._exact = layer
-        steps = abs(layer.weights).max(axis=0) / 127
-        weights = np.rint(layer.weights / steps).astype(np.int8)
-        self._project = _session(PROJECT, weights=weights, steps=steps)
-        self._to_bytes, self._multiply = _session(TO_BYTES), _session(MULTIPLY)
+    def __init__(self, layer: HiddenLayer, spans: Sequence[slice]) -> None:
+        self._round, self._transpose, self._multiply = map(_session, (ROUND, TRANSPOSE, MULTIPLY))
+        self._nodes = {span.start: _Nodes.within(span, layer) for span in spans}
 
-    def layer(self, centre: Array) -> HiddenLayer:
-        """It rounds inputs less `centre`: a feature that is always large would use up the bits."""
-        exact = self._exact
-        offsets = exact.project(centre)
-        return _Layer(exact.settings, exact.weights, exact.biases, self._project, centre, offsets)
+    def inputs(self, x: Array, centre: Array, offsets: Array) -> Inputs:
+        units = unit_length(x)
+        rounded = self._round.run(None, {"x": units - centre})
+        return Inputs(units, dict(zip(("q", "step", "zero"), rounded, strict=True)), offsets)
 
-    def to_bytes(self, h: Array) -> tuple[Array, Array]:
-        """Whole numbers from -128 to 127, as the right and the left side of `multiply`."""
-        return tuple(self._to_bytes.run(None, {"h": h}))
+    def hidden(self, inputs: Inputs, span: slice) -> Array:
+        """These columns of the default hidden layer."""
+        features, nodes = inputs.units[:, span], self._nodes[span.start]
+        if nodes is None:
+            return features
+        h = nodes.scaled_nodes(inputs)
+        return np.concatenate([features, h], axis=1) if features.size else h
+
+    def transposed(self, q: Array) -> Array:
+        """As the left side of `multiply`, which is fast only if that side is unsigned."""
+        return self._transpose.run(None, {"q": q.view(np.uint8) ^ 128})[0]
 
     def multiply(self, transposed: Array, q: Array) -> Array:
         return self._multiply.run(None, {"transposed": transposed, "q": q})[0]
 
 
 @dataclass(frozen=True, eq=False)
-class _Layer(HiddenLayer):
+class _Nodes(HiddenLayer):
+    which: slice
     session: Any
-    centre: Array
-    offsets: Array
 
-    def project(self, x: Array) -> Array:
-        (z,) = self.session.run(None, {"x": x - self.centre})
-        z += self.offsets
-        return z
+    @classmethod
+    def within(cls, span: slice, layer: HiddenLayer) -> Self | None:
+        if span.stop <= layer.features:
+            return None
+        which = slice(max(span.start - layer.features, 0), span.stop - layer.features)
+        exact = layer.weights[:, which]
+        steps = abs(exact).max(axis=0) / 127
+        session = _session(PROJECT, weights=np.rint(exact / steps).astype(np.int8), steps=steps)
+        return cls(layer.settings, exact, layer.biases[which], which, session)
+
+    def project(self, x: Inputs) -> Array:
+        return self.session.run(None, x.rounded | {"offsets": x.offsets[self.which]})[0]
 
 
 def _session(graph: str, **constants: Array) -> Any:

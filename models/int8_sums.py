@@ -15,98 +15,107 @@ from threadpoolctl import ThreadpoolController
 from models.arrays import Array
 from models.classes import Classes
 from models.hidden import HiddenLayer, unit_length
-from models.int8_kernels import Int8Kernels
+from models.int8_kernels import Inputs, Int8Kernels
 from models.lesson import Part
 from models.panels import PANEL_ROWS
+from models.rows import weighted
 from models.sums import Sums
 from models.threads import available_cores
 
 MAX_ERROR = 1e-3  # a row's squared error, as a share of its squared distance from the mean row
-BLOCK_ITEMS = 512  # their hidden layer stays in the cache
+BLOCK_ITEMS = 512  # one panel's columns of their rows stay in a core's cache
 CHECKED_ITEMS = 32
+
+
+class _Block(NamedTuple):
+    views: list[Inputs]
+    weights: Array
+    y: Array  # and a column of ones, which brings the rows' totals out of the same product
+    mass: Array
 
 
 class _Columns(NamedTuple):
     """One panel's columns of the rows, rounded: h = q·steps + centres."""
 
     q: Array
-    transposed: Array
     steps: Array
     centres: Array
-    totals: Array  # of q·steps
-    cross: Array  # hᵀy
+    products: Array  # yᵀ(q·steps), and in the last row the totals of q·steps
 
 
 class Int8Summer:
     """Its threads share out blocks and panels, so their number does not change the result."""
 
     def __init__(self, layer: HiddenLayer) -> None:
-        self._exact = layer
-        self._kernels = Int8Kernels(layer)
-        self._blas = ThreadpoolController().select(user_api="blas")
+        self._exact, self._strength = layer, layer.settings.consistency
         self._spans = [
             slice(start, min(start + PANEL_ROWS, layer.width))
             for start in range(0, layer.width, PANEL_ROWS)
         ]
-        # The rows, a panel's columns apiece. Kept, since fresh memory costs as much as filling it.
-        self._buffers = [np.empty(0)]
+        self._kernels = Int8Kernels(layer, self._spans)
+        self._blas = ThreadpoolController().select(user_api="blas")
 
     def plus(self, sums: Sums, parts: Sequence[Part], classes: Classes) -> Sums | None:
         """Changes K in place. None, with nothing changed, if int8 disagrees with float32 here."""
-        blocks = [block for part in parts for block in part.split(BLOCK_ITEMS)]
-        tops = np.cumsum([0, *(block.height for block in blocks)])
-        h = self._room_for(tops[-1])
         checked = _spread_over(parts)
         with ThreadPoolExecutor(available_cores()) as pool, self._blas.limit(limits=1):
             features = np.concatenate([part.lesson.features[part.items] for part in checked])
-            layer = self._kernels.layer(centre=unit_length(features).mean(axis=0))
-            filling = pool.map(partial(self._fill, h, layer, classes), blocks, tops)
-            exact, rough = (_rows(checked, each, classes) for each in (self._exact, layer))
-            y, mass, lows, highs = zip(*filling, strict=True)
-            low = np.min(lows, axis=0)
-            steps = np.maximum(np.max(highs, axis=0) - low, 1e-6) / 255
-            error = np.square(rough - exact).sum(axis=1).mean() + steps @ steps / 12
+            centre = unit_length(features).mean(axis=0)
+            to_block = partial(self._block, classes, centre, self._exact.project(centre))
+            blocks = list(pool.map(to_block, (b for p in parts for b in p.split(BLOCK_ITEMS))))
+            # The longest tasks first, here and below, so that the threads end together.
+            rounding = pool.map(partial(self._rounded, blocks), self._spans[::-1])
+            exact = np.concatenate([part.rows(self._exact, classes).h for part in checked])
+            sample = list(map(to_block, checked))
+            rough = np.block([[self._h(block, span) for span in self._spans] for block in sample])
+            columns = list(rounding)[::-1]
+            error = np.square(rough - exact).sum(axis=1).mean()
+            error += sum(part.steps @ part.steps for part in columns) / 12
             if not error <= MAX_ERROR * exact.var(axis=0).sum():
                 return None
-            rounded = partial(self._rounded, np.concatenate(y), steps, low + 128 * steps)
-            columns = list(pool.map(rounded, h, self._spans))
             gram = sums.gram or tuple(np.zeros((s.stop - s.start, s.stop)) for s in self._spans)
-            # The longest first, so that the threads end together.
             list(pool.map(partial(self._add_panel, columns), gram[::-1]))
-        cross = sums.cross + np.concatenate([part.cross for part in columns])
-        return Sums(gram, sums.recent, cross, sums.mass + sum(mass))
+        y = sum(block.y[:, :-1].sum(axis=0, dtype=np.float64) for block in blocks)
+        cross = np.concatenate([c.products[:-1].T + np.outer(c.centres, y) for c in columns])
+        return Sums(gram, sums.recent, sums.cross + cross, sums.mass + sum(b.mass for b in blocks))
 
-    def _room_for(self, rows: int) -> list[Array]:
-        if len(self._buffers[0]) < rows:
-            self._buffers = [np.empty((rows, s.stop - s.start), np.float32) for s in self._spans]
-        return [buffer[:rows] for buffer in self._buffers]
+    def _block(self, classes: Classes, centre: Array, offsets: Array, part: Part) -> _Block:
+        views = [self._kernels.inputs(view, centre, offsets) for view in part.views()]
+        weights, targets = part.weights.astype(np.float32), part.targets(classes)
+        y = weighted([targets.astype(np.float32)] * len(views), weights, self._strength)
+        return _Block(views, weights, np.c_[y, np.ones(len(y), y.dtype)], weights @ targets)
 
-    def _fill(
-        self, h: Sequence[Array], layer: HiddenLayer, classes: Classes, block: Part, top: int
-    ) -> tuple[Array, ...]:
-        rows = block.rows(layer, classes)
-        for columns, span in zip(h, self._spans, strict=True):
-            columns[top : top + len(rows.h)] = rows.h[:, span]
-        return rows.y, rows.mass, rows.h.min(axis=0), rows.h.max(axis=0)
+    def _h(self, block: _Block, span: slice) -> Array:
+        views = [self._kernels.hidden(view, span) for view in block.views]
+        return weighted(views, block.weights, self._strength)
 
-    def _rounded(self, y: Array, steps: Array, centres: Array, h: Array, span: slice) -> _Columns:
-        h -= centres[span]
-        h *= 1 / steps[span]
-        np.rint(h, out=h)
-        steps, centres = steps[span].astype(np.float64), centres[span].astype(np.float64)
-        # Whole numbers below 2²⁴, so float32 sums them exactly.
-        totals = steps * (np.ones(len(h), h.dtype) @ h)
-        cross = steps[:, None] * (h.T @ y) + np.outer(centres, y.sum(axis=0, dtype=np.float64))
-        return _Columns(*self._kernels.to_bytes(h), steps, centres, totals, cross)
+    def _rounded(self, blocks: Sequence[_Block], span: slice) -> _Columns:
+        strips, lows, highs = [], [], []
+        for block in blocks:
+            strips.append(h := self._h(block, span))
+            lows.append(h.min(axis=0))
+            highs.append(h.max(axis=0))
+        low = np.min(lows, axis=0)
+        steps = np.maximum(np.max(highs, axis=0) - low, 1e-6) / 255
+        centres, products = low + 128 * steps, np.zeros((blocks[0].y.shape[1], len(steps)))
+        q, top = np.empty((sum(map(len, strips)), len(steps)), np.int8), 0
+        for block, h in zip(blocks, strips, strict=True):
+            h -= centres
+            h *= 1 / steps
+            q[top : (top := top + len(h))] = np.rint(h, out=h)
+            # The totals are whole numbers below 2²⁴, so float32 sums them exactly.
+            products += block.y.T @ h
+        return _Columns(q, steps.astype(np.float64), centres.astype(np.float64), products * steps)
 
     def _add_panel(self, columns: Sequence[_Columns], panel: Array) -> None:
         spans = [span for span in self._spans if span.stop <= panel.shape[1]]
         own = columns[len(spans) - 1]
-        left = np.stack([own.totals + len(own.q) * own.centres, own.centres], axis=1)
+        left = np.stack([own.products[-1] + len(own.q) * own.centres, own.centres], axis=1)
+        transposed = self._kernels.transposed(own.q)
         for span, other in zip(spans, columns, strict=False):
-            tile = self._kernels.multiply(own.transposed, other.q) * other.steps
+            tile = self._kernels.multiply(transposed, other.q) * other.steps
             tile *= own.steps[:, None]
-            tile += left @ np.stack([other.centres, other.totals])
+            tile += left @ np.stack([other.centres, other.products[-1]])
             panel[:, span] += tile
 
 
@@ -119,7 +128,3 @@ def _spread_over(parts: Sequence[Part]) -> list[Part]:
             spread.append(part._replace(items=items))
         start += len(part.items)
     return spread
-
-
-def _rows(parts: Sequence[Part], layer: HiddenLayer, classes: Classes) -> Array:
-    return np.concatenate([part.rows(layer, classes).h for part in parts])

@@ -16,7 +16,7 @@ from models.hidden import HiddenLayer
 from models.labels import name_key
 from models.limits import MAX_CLASSES
 from models.packing import Tensors, pack, prefixed, under, unpacking
-from models.rows import Mixing, Rows, consistency_rows, method_of, plain_rows
+from models.rows import Mixing, Rows, method_of, rows_of
 from models.settings import Method
 from models.tuning import Tuning
 
@@ -176,29 +176,33 @@ class Part(NamedTuple):
     items: Array
     pseudo: bool
 
-    @property
-    def height(self) -> int:
-        return len(self.items) * (2 if self.lesson.method == "cr" else 1)
-
     def split(self, most: int) -> Iterator["Part"]:
         for start in range(0, len(self.items), most):
             yield self._replace(items=self.items[start : start + most])
 
+    def views(self) -> list[Array]:
+        """The hidden layer's inputs: the items or their mixtures, then CR's second view."""
+        first = None if self.lesson.method == "sli" else self.lesson.features
+        return [view[self.items] for view in (first, self.lesson.second_view) if view is not None]
+
+    def targets(self, classes: Classes) -> Array:
+        columns = classes.columns(self.lesson.class_ids)
+        return spread_columns(self.lesson.row_targets[self.items], columns, len(classes.ids))
+
+    @property
+    def weights(self) -> Array:
+        return self.lesson.weights[self.items]
+
     def rows(self, layer: HiddenLayer, classes: Classes) -> Rows:
         """They are made where the layer lives."""
-        lesson, items = self.lesson, self.items
         xp, like = array_namespace(layer.weights), layer.weights
 
         def move(array: Array) -> DeviceArray:
             return xp.asarray(np.ascontiguousarray(array), dtype=like.dtype, device=like.device)
 
-        columns, view = classes.columns(lesson.class_ids), lesson.second_view
-        inputs = view if view is not None and lesson.mixing else lesson.features
-        h, weights = layer(move(inputs[items])), move(lesson.weights[items])
-        y = move(spread_columns(lesson.row_targets[items], columns, len(classes.ids)))
-        if view is None or lesson.mixing:
-            return plain_rows(h, y, weights)
-        return consistency_rows(h, layer(move(view[items])), y, weights, layer.settings.consistency)
+        h = [layer(move(view)) for view in self.views()]
+        y, weights = move(self.targets(classes)), move(self.weights)
+        return rows_of(h, y, weights, layer.settings.consistency)
 
 
 _PER_ROW = ("features", "targets", "weights", "pseudo", "was_right")

@@ -21,20 +21,22 @@ class Rows(NamedTuple):
     mass: DeviceArray  # (C,): the weighted labels, summed
 
 
-def plain_rows(h: DeviceArray, y: DeviceArray, weights: DeviceArray) -> Rows:
-    """OS-ELM's rows, and SLI's (Eq. 5) when h and y come from mixed images."""
-    root = weights[:, None] ** 0.5
-    return Rows(root * h, root * y, weights @ y)
+def weighted(views: Sequence[DeviceArray], weights: DeviceArray, strength: float) -> DeviceArray:
+    """One view gives OS-ELM's rows, or SLI's (Eq. 5) if it is of mixed images.
+
+    Two give CR's (Eq. 10): below each h, the row √c₁·(h − h′).
+    """
+    root, (h, *perturbed) = weights[:, None] ** 0.5, views
+    changes = [math.sqrt(strength) * root * (h - view) for view in perturbed]
+    return array_namespace(h).concat([root * h, *changes]) if changes else root * h
 
 
-def consistency_rows(
-    h: DeviceArray, perturbed: DeviceArray, y: DeviceArray, weights: DeviceArray, strength: float
+def rows_of(
+    views: Sequence[DeviceArray], y: DeviceArray, weights: DeviceArray, strength: float
 ) -> Rows:
-    """CR (Eq. 10): below each (h, y), the row (√c₁·(h − h′), 0)."""
-    xp = array_namespace(h)
-    rows = plain_rows(h, y, weights)
-    change = math.sqrt(strength) * weights[:, None] ** 0.5 * (h - perturbed)
-    return Rows(xp.concat([rows.h, change]), xp.concat([rows.y, xp.zeros_like(y)]), rows.mass)
+    """Every view has the same label, so a change's target is 0."""
+    targets = weighted([y] * len(views), weights, strength)
+    return Rows(weighted(views, weights, strength), targets, weights @ y)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from models.head import Head
 from models.holdout import Holdout
 from models.int8_kernels import int8_is_fast
 from models.memory import SAMPLE_SIZE
+from models.panels import product_panels
 from models.rows import Mixing
 from models.settings import HeadSettings
 from models.tuner import FLOAT32_CONDITION
@@ -71,6 +72,23 @@ def test_int8_gives_the_float32_head_and_goes_on_learning(monkeypatch, method):
     assert_allclose(scores(rough, unseen), scores(exact, unseen), atol=0.015)
     rough, exact = (h.retire("0").teach(Examples(unseen, more_labels)) for h in (rough, exact))
     assert_allclose(scores(rough, x[:500]), scores(exact, x[:500]), atol=0.015)
+
+
+@pytest.mark.parametrize("activation", ["leaky_relu", "sigmoid", "rbf"])
+@pytest.mark.parametrize(("features", "hidden"), [(256, 800), (600, 500), (1100, 0)])
+def test_int8_sums_match_wherever_the_features_end_among_the_panels(features, hidden, activation):
+    rng = np.random.default_rng(0)
+    x, kinds = rng.standard_normal((3000, features), np.float32), rng.integers(3, size=3000)
+    fit = Fit(Head.create(features, HeadSettings(hidden=hidden, activation=activation)))
+    fit.add(Examples(x, kinds.astype(str).tolist()), calibrate=False)
+    head = fit.finish()
+    assert fit.precision == FASTEST
+    h, sums = head.layer.precise(x), head.solver.labeled
+    spread = h.var(axis=0).max() * len(h)
+    for panel, exact in zip(sums.gram, product_panels(h, h), strict=True):
+        assert_allclose(panel, exact, atol=0.01 * spread, rtol=2e-3)
+    y = kinds[:, None] == np.array(head.classes, int)
+    assert_allclose(sums.cross, h.T @ y, atol=0.05 * spread**0.5, rtol=2e-3)
 
 
 def test_the_number_of_cores_does_not_change_the_sums(monkeypatch):

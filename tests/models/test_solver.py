@@ -15,7 +15,7 @@ from models.fitting import Fit
 from models.head import Head
 from models.lesson import Lesson
 from models.ridge import Ridge
-from models.rows import Mixing, draw_mixing, plain_rows
+from models.rows import Mixing, draw_mixing, rows_of
 from models.settings import HeadSettings
 from models.sums import Sums
 from tests.models.vectors import clusters, digits, gram, taught
@@ -138,7 +138,7 @@ def test_ten_thousand_one_row_updates_do_not_drift():
     y = np.eye(3)[labels.astype(int)]
     ridge = Ridge(Sums.empty(278, 3), Sums.empty(278, 3), penalty=0.01)
     for row in range(len(h)):
-        ridge = ridge.plus(plain_rows(h[row : row + 1], y[row : row + 1], np.ones(1)))
+        ridge = ridge.plus(rows_of([h[row : row + 1]], y[row : row + 1], np.ones(1), 0))
         beta = ridge.solution.beta
     assert_allclose(beta, ReferenceRidge(0.01, fit_intercept=False).fit(h, y).coef_.T, atol=1e-7)
 
@@ -148,10 +148,12 @@ def test_pseudo_labels_can_be_reweighted_afterwards():
     h, y = rng.standard_normal((500, 270)), np.eye(2)[rng.integers(2, size=500)]
     ridge = Ridge(Sums.empty(270, 2), Sums.empty(270, 2))
     for start, stop, pseudo in ((0, 100, False), (100, 480, True)):
-        ridge = ridge.plus(plain_rows(h[start:stop], y[start:stop], np.ones(stop - start)), pseudo)
+        ridge = ridge.plus(
+            rows_of([h[start:stop]], y[start:stop], np.ones(stop - start), 0), pseudo
+        )
     ridge = ridge.with_weights(C, 0.1)
     assert ridge.solution.inverse
-    ridge = ridge.plus(plain_rows(h[480:], y[480:], np.ones(20)), pseudo=True)
+    ridge = ridge.plus(rows_of([h[480:]], y[480:], np.ones(20), 0), pseudo=True)
     expected = ReferenceRidge(C, fit_intercept=False).fit(h, y, np.r_[[1] * 100, [0.1] * 400])
     assert_allclose(ridge.solution.beta, expected.coef_.T, atol=1e-9)
 
