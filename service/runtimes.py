@@ -16,9 +16,9 @@ from models.runtime import Outputs, load_runtime
 # A larger network spreads well over the cores anyway, and is not worth its memory twice.
 MAX_BYTES_LOADED_TWICE = 40 * 2**20
 # All cores are slower than one while another process holds some. So after this many such runs in a
-# row, they rest for a while.
+# row they rest: briefly at first, since it may be a hiccup, and longer with each further one.
 PATIENCE = 3
-REST_SECONDS = 1.0
+REST_SECONDS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
 # A shared machine's speed drifts, so only this many of the last one-core runs set the pace.
 RECENT_RUNS = 9
 
@@ -48,6 +48,6 @@ class Runtimes:
         else:
             slow = seconds > median_low(self._recent_seconds or [seconds])
             self._slow_runs = self._slow_runs + 1 if slow else 0
-            if self._slow_runs >= PATIENCE:
-                self._rests_until = monotonic() + REST_SECONDS
+            if (rests := self._slow_runs - PATIENCE) >= 0:
+                self._rests_until = monotonic() + REST_SECONDS[min(rests, len(REST_SECONDS) - 1)]
         return outputs

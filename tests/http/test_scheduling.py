@@ -121,14 +121,15 @@ def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monke
     assert threads_used(2, alone=False) == [1, 1]
     assert threads_used(4) == [2, 2, 2, 2]
     wide_seconds = 0.01
-    assert threads_used(5) == [2, 2, 2, 1, 1]
+    assert threads_used(12) == [2] * 3 + [1] * 8 + [2]
+    # While it lasts, they are tried less and less often.
+    threads_used(300)
+    assert threads_used(500).count(2) == 2
     now, wide_seconds = now + 2, 0.002
     assert threads_used(4) == [2, 2, 2, 2]
-    # The whole machine slows down. One rest shows that all cores are still the quicker way.
-    wide_seconds, usual_seconds = 0.005, 0.008
-    assert threads_used(12) == [2] * 3 + [1] * 9
-    now += 2
-    assert threads_used(5) == [2] * 5
+    # The whole machine slows down. One short rest shows that all cores are still the quicker way.
+    wide_seconds, usual_seconds = 0.0045, 0.0055
+    assert threads_used(15) == [2] * 3 + [1] * 6 + [2] * 6
 
 
 @pytest.mark.parametrize(("free_cores", "threads"), [(2, 2), (1, 1)])
