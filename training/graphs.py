@@ -75,6 +75,15 @@ class Graph:
             self.nodes.insert(position + offset, node)
         return tensor
 
+    def prune(self) -> None:
+        """Drops the nodes that no output depends on."""
+        needed, kept = {output.name for output in self.outputs}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(_names_read(node))
+                kept.append(node)
+        self.nodes = kept[::-1]
+
     def take_pixels(self, preprocessing: Preprocessing, channels_first: bool = True) -> None:
         """Puts normalisation in front, so that the input is uint8 (n, size, size, 3)."""
         size, channels = preprocessing.size, len(preprocessing.mean)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import NodeProto, helper
+from onnx import NodeProto
 from onnxruntime import quantization
 
 from training.graphs import Graph, attribute
+from training.int8.stem import rewrite_stem
 from training.int8.weights import round_rows
 
 QUANTIZED = ["Conv", "Add", "Relu", "Clip", "LeakyRelu", "MaxPool", "AveragePool", "Concat"]
@@ -26,9 +27,9 @@ class _Feed(quantization.CalibrationDataReader):
 
 
 def quantize_convolutions(graph: Graph, pixels: np.ndarray, path: Path) -> None:
+    rewrite_stem(graph, pixels[0])
     _round_weights(graph, pixels)
     _clip_residual_branches(graph, pixels)
-    fold_stride_into_channels(graph, pixels)
     # Its advice to pre-process the graph does not apply to ours.
     logging.disable(logging.WARNING)
     try:
@@ -67,7 +68,8 @@ def _windows(
     is_plain = len(kernel) == len(planes) and max(attribute(layer, "dilations", [1])) == 1
     if not is_plain or kernel.size > MAX_COVARIANCE_WIDTH:
         return np.empty((0, kernel.size))
-    padded = np.pad(planes, [(0, 0), *((side // 2, side // 2) for side in kernel.shape[1:])])
+    pads = attribute(layer, "pads", [side // 2 for side in kernel.shape[1:]] * 2)
+    padded = np.pad(planes, [(0, 0), *np.reshape(pads, (2, 2)).T])
     views = sliding_window_view(padded, kernel.shape)[0]
     rows, columns = rng.integers(views.shape[:2], size=(WINDOWS_PER_IMAGE, 2)).T
     return views[rows, columns].reshape(WINDOWS_PER_IMAGE, -1)
@@ -103,33 +105,3 @@ def _clip_residual_branches(graph: Graph, pixels: np.ndarray) -> None:
     for (node, side), peak in zip(branches, np.max(peaks, 0), strict=True):
         clip = [("Clip", np.array(-peak))]
         node.input[side] = graph.chain(graph.nodes.index(node), node.input[side], clip)
-
-
-def fold_stride_into_channels(graph: Graph, pixels: np.ndarray) -> None:
-    """Runs the usual first layer on 2×2 blocks of pixels: int8 is slow on just three channels."""
-    layer = graph.layers("Conv")[0]
-    weight = graph.weight(layer, 1)
-    side, pad = weight.shape[-1], weight.shape[-1] // 2
-    usual = {"strides": [2, 2], "pads": [pad] * 4, "dilations": [1, 1], "group": 1}
-    unstated = {"dilations": [1, 1], "group": 1}
-    found = {name: attribute(layer, name, unstated.get(name)) for name in usual}
-    if found != usual or weight.shape[1:] != (3, side, side) or side % 2 == 0:
-        return
-    height, width = next(graph.watch([layer.input[0]], pixels[:1]))[layer.input[0]].shape[2:]
-    if height % 2 or width % 2:
-        return
-    steps = [
-        ("Transpose", {"perm": [0, 2, 3, 1]}),
-        # Two lines are interleaved byte by byte: four times as fast as moving whole pixels.
-        ("Reshape", np.array([0, height // 2, 2, 3 * width])),
-        ("Transpose", {"perm": [0, 1, 3, 2]}),
-        ("Reshape", np.array([0, 0, width // 2, 12])),
-        ("Transpose", {"perm": [0, 3, 1, 2]}),
-    ]
-    layer.input[0] = graph.chain(graph.nodes.index(layer), layer.input[0], steps)
-    # The kernel grows by a line of zeros, on the side that lines it up with the blocks.
-    grown = np.pad(weight, [(0, 0), (0, 0), *[(pad % 2, 1 - pad % 2)] * 2])
-    blocks = grown.reshape(-1, 3, pad + 1, 2, pad + 1, 2).transpose(0, 5, 1, 3, 2, 4)
-    graph.set_weight(layer, 1, blocks.reshape(-1, 12, pad + 1, pad + 1))
-    del layer.attribute[:]
-    layer.attribute.append(helper.make_attribute("pads", [(pad + 1) // 2] * 2 + [pad // 2] * 2))
