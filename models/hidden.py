@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from models.arrays import DeviceArray
+from models.arrays import DeviceArray, library_of
 from models.errors import UserError
 from models.packing import Tensors
 from models.settings import HeadSettings
@@ -22,7 +21,7 @@ NODE_GAIN = {"leaky_relu": 0.85, "sigmoid": 1.1, "rbf": 0.47}
 
 def unit_length(x: DeviceArray) -> DeviceArray:
     """Zero rows stay zero. Dividing by the largest entry first keeps the squares in range."""
-    xp = array_namespace(x)
+    xp = library_of(x)
     largest = xp.max(abs(x), axis=1, keepdims=True)
     zero = largest == 0
     x = x / (largest + zero)
@@ -63,7 +62,7 @@ class HiddenLayer:
 
     def like(self, array: DeviceArray) -> Self:
         """This layer in the library, precision and device of `array`."""
-        xp = array_namespace(array)
+        xp = library_of(array)
         weights, biases = (
             xp.asarray(part, dtype=array.dtype, device=array.device)
             for part in (self.weights, self.biases)
@@ -78,9 +77,9 @@ class HiddenLayer:
     def __call__(self, x: DeviceArray) -> DeviceArray:
         """(n, F) to (n, D). By default the features pass on too: nodes alone lose information."""
         if self.settings.paper:
-            return self._nodes(array_namespace(x).clip(x, -MAX_RAW_INPUT, MAX_RAW_INPUT))
+            return self._nodes(library_of(x).clip(x, -MAX_RAW_INPUT, MAX_RAW_INPUT))
         x = unit_length(x)
-        return array_namespace(x).concat([x, self.scaled_nodes(x)], axis=1)
+        return library_of(x).concat([x, self.scaled_nodes(x)], axis=1)
 
     def scaled_nodes(self, units: DeviceArray) -> DeviceArray:
         nodes = self._nodes(units)
@@ -102,7 +101,7 @@ class HiddenLayer:
 
     def _nodes(self, x: DeviceArray) -> DeviceArray:
         z = self.project(x)
-        xp = array_namespace(z)
+        xp = library_of(z)
         if self.settings.activation == "rbf":
             z *= 2
             # Between unit vectors the two squares are constant, and only rescale every node.

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from models.arrays import Array, DeviceArray
+from models.arrays import Array, DeviceArray, library_of
 from models.classes import LABELED, MENTIONS, PSEUDO_LABELED, Classes, spread_columns
 from models.errors import UserError
 from models.examples import Examples
@@ -195,7 +194,7 @@ class Part(NamedTuple):
 
     def rows(self, layer: HiddenLayer, classes: Classes) -> Rows:
         """They are made where the layer lives."""
-        xp, like = array_namespace(layer.weights), layer.weights
+        xp, like = library_of(layer.weights), layer.weights
 
         def move(array: Array) -> DeviceArray:
             return xp.asarray(np.ascontiguousarray(array), dtype=like.dtype, device=like.device)

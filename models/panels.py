@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from array_api_compat import array_namespace
-
-from models.arrays import DeviceArray
+from models.arrays import DeviceArray, library_of
 
 PANEL_ROWS = 256  # stored sums have this shape, so a change needs a new format version
 
@@ -29,7 +27,7 @@ def product_panels(left: DeviceArray, right: DeviceArray) -> Iterator[DeviceArra
 
 def _inverse_factor(matrix: DeviceArray) -> DeviceArray:
     """L⁻¹, by halves: `inv` does not know that L is triangular, and takes several times as long."""
-    xp, half = array_namespace(matrix), len(matrix) // 2
+    xp, half = library_of(matrix), len(matrix) // 2
     if len(matrix) <= SMALL_ROWS:
         return xp.linalg.inv(xp.linalg.cholesky(matrix))
     inverse = xp.zeros_like(matrix)
@@ -51,7 +49,7 @@ class Cholesky:
         """Factors the panels' matrix plus ridge·I."""
         factor = cls(())
         for panel in panels:
-            xp = array_namespace(panel)
+            xp = library_of(panel)
             rows, stop = panel.shape
             left = factor.whiten(panel[:, : stop - rows])
             corner = panel[:, stop - rows :] - left @ left.T
@@ -61,7 +59,7 @@ class Cholesky:
 
     def whiten(self, x: DeviceArray) -> DeviceArray:
         """x·L⁻ᵀ, by forward substitution."""
-        z = array_namespace(x).empty_like(x)
+        z = library_of(x).empty_like(x)
         for left, inverse in self.blocks:
             start, stop = left.shape[1], sum(left.shape)
             z[:, start:stop] = (x[:, start:stop] - z[:, :start] @ left.T) @ inverse.T
@@ -69,7 +67,7 @@ class Cholesky:
 
     def unwhiten(self, z: DeviceArray) -> DeviceArray:
         """z·L⁻¹, by back substitution."""
-        x = array_namespace(z).asarray(z, copy=True)
+        x = library_of(z).asarray(z, copy=True)
         for left, inverse in reversed(self.blocks):
             start, stop = left.shape[1], sum(left.shape)
             x[:, start:stop] = x[:, start:stop] @ inverse

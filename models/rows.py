@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from models.arrays import Array, DeviceArray
+from models.arrays import Array, DeviceArray, library_of
 from models.labels import Label, name_key
 from models.settings import HeadSettings, Method
 
@@ -28,7 +27,7 @@ def weighted(views: Sequence[DeviceArray], weights: DeviceArray, strength: float
     """
     root, (h, *perturbed) = weights[:, None] ** 0.5, views
     changes = [math.sqrt(strength) * root * (h - view) for view in perturbed]
-    return array_namespace(h).concat([root * h, *changes]) if changes else root * h
+    return library_of(h).concat([root * h, *changes]) if changes else root * h
 
 
 def rows_of(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from array_api_compat import array_namespace, to_device
+from array_api_compat import to_device
 
-from models.arrays import Array, DeviceArray
+from models.arrays import Array, DeviceArray, library_of
 from models.classes import Classes
 from models.hidden import HiddenLayer, unit_length
 from models.int8_kernels import int8_is_fast
@@ -27,7 +27,7 @@ class Summer:
     def __init__(self, layer: HiddenLayer, first_features: Array, device: str) -> None:
         self._like = like = _working_precision(first_features, layer.settings.paper, device)
         self._layer = layer.like(like)
-        self._xp = xp = array_namespace(like)
+        self._xp = xp = library_of(like)
         self._sums = Sums.empty(layer.width).with_columns(
             lambda part: xp.asarray(part, device=like.device)
         )

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from models.arrays import DeviceArray
+from models.arrays import DeviceArray, library_of
 from models.packing import Tensors, prefixed, under
 from models.panels import Panels, product_panels
 from models.rows import Rows
@@ -21,7 +20,7 @@ Blocks = tuple[DeviceArray, ...]
 def with_block(blocks: Blocks, block: DeviceArray) -> Blocks:
     """Appends rows. Small blocks are joined, so that there are few and little is copied."""
     while blocks and len(blocks[-1]) <= len(block) < 64:
-        blocks, block = blocks[:-1], array_namespace(block).concat([blocks[-1], block])
+        blocks, block = blocks[:-1], library_of(block).concat([blocks[-1], block])
     return (*blocks, block)
 
 
@@ -55,11 +54,11 @@ class Sums:
     def folded(self) -> Self:
         if not self.recent:
             return self
-        h = array_namespace(self.cross).concat(self.recent) if self.recent[1:] else self.recent[0]
+        h = library_of(self.cross).concat(self.recent) if self.recent[1:] else self.recent[0]
         return replace(self, gram=self._gram_plus(h, h), recent=())
 
     def _gram_plus(self, left: DeviceArray, right: DeviceArray) -> Panels:
-        xp = array_namespace(left)
+        xp = library_of(left)
         panels = tuple(xp.astype(p, xp.float64, copy=False) for p in product_panels(left, right))
         for panel, earlier in zip(panels, self.gram, strict=False):
             panel += earlier
