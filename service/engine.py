@@ -117,10 +117,15 @@ class Engine:
             if len(inputs) > SHARED_ROWS:
                 # Refuse now what would only be refused after all the work.
                 choose_head(await self.learner.current(), head, True, bool(spec.classes))
+            # A lone image has no batch to share the version check with, and idle time to do it in.
+            lone = len(inputs) == self._queue.used == 1
+            check = asyncio.create_task(self.learner.current()) if lone else None
             outputs = await self.extractor.extract(
                 len(inputs), lambda item: decode(inputs[item], spec.preprocessing)
             )
-        return await self.answer(Question(head, top_k, *outputs, spec.classes)), outputs
+        question = Question(head, top_k, *outputs, spec.classes)
+        answer = self.answer_now(question, check=check) if check else self.answer(question)
+        return await answer, outputs
 
     def answer(self, question: Question) -> Awaitable[Answer]:
         rows = question.logits if question.features is None else question.features
@@ -133,19 +138,21 @@ class Engine:
             return await self._one_by_one.submit(question)
         return await self.answer_now(question)
 
-    async def answer_now(self, question: Question, requests: int = 1) -> Answer:
+    async def answer_now(
+        self, question: Question, requests: int = 1, check: Awaitable[State] | None = None
+    ) -> Answer:
         """As a batch of its own, which holds the rows of so many `requests`."""
-        (answer,) = await self._answer_batch([question], requests)
+        (answer,) = await self._answer_batch([question], requests, check)
         if isinstance(answer, UserError):
             raise answer
         return answer
 
     async def _answer_batch(
-        self, questions: list[Question], requests: int = 0
+        self, questions: list[Question], requests: int = 0, check: Awaitable[State] | None = None
     ) -> list[Answer | UserError]:
         self._blas.predicting()
         # Every question came before this check, so none is answered at a version too old for it.
-        state = await self.learner.current()
+        state = await (check or self.learner.current())
         self.metrics.batch_size.observe(requests or len(questions), "scoring")
         if _is_quick(state, questions):
             return answer_all(state, questions)

@@ -18,7 +18,7 @@ from service.extractor import Extractor
 from service.runtimes import Runtimes
 from service.scoring import Question
 from tests.cnn import SIZE, photo, tiny_backbone
-from tests.http.helpers import metric, ok, refused, serving
+from tests.http.helpers import metric, ok, refused, serving, teach
 from tests.processes import PATIENCE, eventually
 
 GREY = np.full((SIZE, SIZE, 3), 128, np.uint8)
@@ -94,6 +94,16 @@ def test_threads_get_a_core_each_only_while_all_are_busy(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {3, 5, 7})
     cores.clear()
     assert cores_seen(images=2) == [[3, 5]] * 2
+
+
+@pytest.mark.parametrize("images", [1, 2])
+def test_images_see_another_workers_write_at_once(bundle, tmp_path, monkeypatch, images):
+    monkeypatch.setattr("service.state.replica.WATCH_SECONDS", PATIENCE)
+    files = [("file", photo(0, 0))] * images
+    with serving(bundle, tmp_path) as writer, serving(bundle, tmp_path) as reader:
+        for version in (1, 2):
+            teach(writer)
+            assert ok(reader.post("/predict", files=files))["version"] == version
 
 
 def test_all_cores_serve_a_lone_image_only_while_that_is_quicker(tmp_path, monkeypatch):
