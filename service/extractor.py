@@ -21,7 +21,7 @@ from models.runtime import Outputs
 from service.pinning import Pinning
 from service.runtimes import Runtimes
 
-MAX_HOLD_SECONDS = 0.02
+MAX_HOLD_SECONDS = 0.05  # about two passes
 
 # Gives the pixels of a request's i-th image.
 Prepare = Callable[[int], np.ndarray]
