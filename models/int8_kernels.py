@@ -33,8 +33,13 @@ def int8_is_fast() -> bool:
 class Inputs(NamedTuple):
     units: Array
     # The units less a centre, rounded: a feature that is always large would use up the bits.
-    rounded: dict[str, Array]
+    q: Array
+    step: Array
+    zero: Array
     offsets: Array  # the centre's projection
+
+    def take(self, rows: slice) -> Self:
+        return self._replace(units=self.units[rows], q=self.q[rows])
 
 
 class Int8Kernels:
@@ -44,8 +49,8 @@ class Int8Kernels:
 
     def inputs(self, x: Array, centre: Array, offsets: Array) -> Inputs:
         units = unit_length(x)
-        rounded = self._round.run(None, {"x": units - centre})
-        return Inputs(units, dict(zip(("q", "step", "zero"), rounded, strict=True)), offsets)
+        q, step, zero = self._round.run(None, {"x": units - centre})
+        return Inputs(units, q, step, zero, offsets)
 
     def hidden(self, inputs: Inputs, span: slice) -> Array:
         """These columns of the default hidden layer."""
@@ -79,7 +84,8 @@ class _Nodes(HiddenLayer):
         return cls(layer.settings, exact, layer.biases[which], which, session)
 
     def project(self, x: Inputs) -> Array:
-        return self.session.run(None, x.rounded | {"offsets": x.offsets[self.which]})[0]
+        feed = {"q": x.q, "step": x.step, "zero": x.zero, "offsets": x.offsets[self.which]}
+        return self.session.run(None, feed)[0]
 
 
 def _session(graph: str, **constants: Array) -> Any:

@@ -4,9 +4,10 @@ Integer products are some three times as fast as float32's, and exact. So the re
 and R of slightly jittered rows, and the jitter acts as a trace of extra ridge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from models.arrays import Array
 from models.classes import Classes
 from models.hidden import HiddenLayer, unit_length
 from models.int8_kernels import Inputs, Int8Kernels
-from models.lesson import Part
+from models.lesson import Part, in_groups
 from models.panels import PANEL_ROWS
 from models.rows import weighted
 from models.sums import Sums
@@ -24,7 +25,7 @@ from models.threads import available_cores
 
 MAX_ERROR = 1e-3  # a row's squared error, as a share of its squared distance from the mean row
 BLOCK_ITEMS = 512  # one panel's columns of their rows stay in a core's cache
-CHECKED_ITEMS = 32
+SAMPLE = slice(None, None, 128)
 
 
 class _Block(NamedTuple):
@@ -57,17 +58,16 @@ class Int8Summer:
 
     def plus(self, sums: Sums, parts: Sequence[Part], classes: Classes) -> Sums | None:
         """Changes K in place. None, with nothing changed, if int8 disagrees with float32 here."""
-        checked = _spread_over(parts)
         with ThreadPoolExecutor(available_cores()) as pool, self._blas.limit(limits=1):
-            features = np.concatenate([part.lesson.features[part.items] for part in checked])
+            features = np.concatenate([part.lesson.features[part.items[SAMPLE]] for part in parts])
             centre = unit_length(features).mean(axis=0)
             to_block = partial(self._block, classes, centre, self._exact.project(centre))
-            blocks = list(pool.map(to_block, (b for p in parts for b in p.split(BLOCK_ITEMS))))
+            blocks = list(pool.map(to_block, _in_blocks(parts)))
             # The longest tasks first, here and below, so that the threads end together.
             rounding = pool.map(partial(self._rounded, blocks), self._spans[::-1])
-            exact = np.concatenate([part.rows(self._exact, classes).h for part in checked])
-            sample = list(map(to_block, checked))
-            rough = np.block([[self._h(block, span) for span in self._spans] for block in sample])
+            exact, rough = (
+                np.concatenate(h) for h in zip(*map(self._both_ways, blocks), strict=True)
+            )
             columns = list(rounding)[::-1]
             error = np.square(rough - exact).sum(axis=1).mean()
             error += sum(part.steps @ part.steps for part in columns) / 12
@@ -79,20 +79,27 @@ class Int8Summer:
         cross = np.concatenate([c.products[:-1].T + np.outer(c.centres, y) for c in columns])
         return Sums(gram, sums.recent, sums.cross + cross, sums.mass + sum(b.mass for b in blocks))
 
-    def _block(self, classes: Classes, centre: Array, offsets: Array, part: Part) -> _Block:
-        views = [self._kernels.inputs(view, centre, offsets) for view in part.views()]
-        weights, targets = part.weights.astype(np.float32), part.targets(classes)
-        y = weighted([targets.astype(np.float32)] * len(views), weights, self._strength)
+    def _block(self, classes: Classes, centre: Array, offsets: Array, parts: list[Part]) -> _Block:
+        each_view = zip(*(part.views() for part in parts), strict=True)
+        views = [self._kernels.inputs(np.concatenate(x), centre, offsets) for x in each_view]
+        weights = np.concatenate([part.weights for part in parts], dtype=np.float32)
+        targets = np.concatenate([part.targets(classes) for part in parts], dtype=np.float32)
+        y = weighted([targets] * len(views), weights, self._strength)
         return _Block(views, weights, np.c_[y, np.ones(len(y), y.dtype)], weights @ targets)
 
-    def _h(self, block: _Block, span: slice) -> Array:
-        views = [self._kernels.hidden(view, span) for view in block.views]
-        return weighted(views, block.weights, self._strength)
+    def _h(self, views: Sequence[Inputs], weights: Array, span: slice) -> Array:
+        return weighted([self._kernels.hidden(x, span) for x in views], weights, self._strength)
+
+    def _both_ways(self, block: _Block) -> tuple[Array, Array]:
+        """A sample of its rows, in float32 and from the rounded inputs."""
+        views, weights = [view.take(SAMPLE) for view in block.views], block.weights[SAMPLE]
+        exact = weighted([self._exact(view.units) for view in views], weights, self._strength)
+        return exact, np.hstack([self._h(views, weights, span) for span in self._spans])
 
     def _rounded(self, blocks: Sequence[_Block], span: slice) -> _Columns:
         strips, lows, highs = [], [], []
         for block in blocks:
-            strips.append(h := self._h(block, span))
+            strips.append(h := self._h(block.views, block.weights, span))
             lows.append(h.min(axis=0))
             highs.append(h.max(axis=0))
         low = np.min(lows, axis=0)
@@ -119,12 +126,8 @@ class Int8Summer:
             panel[:, span] += tile
 
 
-def _spread_over(parts: Sequence[Part]) -> list[Part]:
-    """About CHECKED_ITEMS of their items."""
-    stride = max(1, sum(len(part.items) for part in parts) // CHECKED_ITEMS)
-    spread, start = [], 0
-    for part in parts:
-        if len(items := part.items[-start % stride :: stride]):
-            spread.append(part._replace(items=items))
-        start += len(part.items)
-    return spread
+def _in_blocks(parts: Sequence[Part]) -> Iterator[list[Part]]:
+    """In order, with large parts split and small ones joined."""
+    for _, alike in groupby(parts, lambda part: part.lesson.method):
+        pieces = (piece for part in alike for piece in part.split(BLOCK_ITEMS))
+        yield from in_groups(pieces, BLOCK_ITEMS)

@@ -1,6 +1,6 @@
 """One planned update. It holds every choice that was made, so every replica applies it alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -202,6 +202,18 @@ class Part(NamedTuple):
         h = [layer(move(view)) for view in self.views()]
         y, weights = move(self.targets(classes)), move(self.weights)
         return rows_of(h, y, weights, layer.settings.consistency)
+
+
+def in_groups(parts: Iterable[Part], fewest: int) -> Iterator[list[Part]]:
+    """Each group but the last has at least so many items."""
+    group, items = [], 0
+    for part in parts:
+        group.append(part)
+        if (items := items + len(part.items)) >= fewest:
+            yield group
+            group, items = [], 0
+    if group:
+        yield group
 
 
 _PER_ROW = ("features", "targets", "weights", "pseudo", "was_right")

@@ -1,7 +1,6 @@
 """Sums up an offline fit's lessons, many rows at a time, in the fastest precision that is sound."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from models.classes import Classes
 from models.hidden import HiddenLayer, unit_length
 from models.int8_kernels import int8_is_fast
 from models.int8_sums import Int8Summer
-from models.lesson import CHUNK_ROWS, Lesson, Part
+from models.lesson import CHUNK_ROWS, Lesson, Part, in_groups
 from models.rows import Rows
 from models.sums import Sums
 
@@ -72,7 +71,12 @@ class Summer:
         self._sums = self._sums.with_columns(
             lambda part: xp.concat([part, self._zeros(*part.shape[:-1], extra)], axis=-1)
         )
-        for group, items in self._groups(keep_rest):
+        waiting, self._waiting, size = self._waiting, [], self._group_size
+        for group in in_groups(waiting, size):
+            items = sum(len(part.items) for part in group)
+            if keep_rest and items < size:
+                self._waiting = group
+                return
             self._items_summed += items
             int8 = self._may_round and self._int8
             if sums := int8 and int8.plus(self._sums, group, classes):
@@ -81,19 +85,6 @@ class Summer:
                 self._may_round = False
                 h, y, mass = zip(*(part.rows(self._layer, classes) for part in group), strict=True)
                 self._sums = self._sums.plus(Rows(xp.concat(h), xp.concat(y), sum(mass))).folded()
-
-    def _groups(self, keep_rest: bool) -> Iterator[tuple[list[Part], int]]:
-        group, items, waiting, self._waiting = [], 0, self._waiting, []
-        for part in waiting:
-            group.append(part)
-            items += len(part.items)
-            if items >= self._group_size:
-                yield group, items
-                group, items = [], 0
-        if keep_rest:
-            self._waiting = group
-        elif group:
-            yield group, items
 
     def _zeros(self, *shape: int) -> DeviceArray:
         return self._xp.zeros(shape, dtype=self._like.dtype, device=self._like.device)

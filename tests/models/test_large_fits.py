@@ -1,6 +1,7 @@
 """What an offline fit does differently once it is large: int8 products, and a drawn sample."""
 
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -41,12 +42,14 @@ def draw(rows, seed=0):
 
 def fitted(x, labels, settings=WIDE, batch=500, method="plain", weights=None):
     fit, rng = Fit(Head.create(FEATURES, settings)), np.random.default_rng(1)
+    methods = cycle(method.split())
     for start in range(0, len(x), batch):
         part = slice(start, start + batch)
         size, view, mixing = len(x[part]), None, None
-        if method == "cr":
+        own_method = next(methods)
+        if own_method == "cr":
             view = x[part] + rng.standard_normal(x[part].shape)
-        elif method == "sli":
+        elif own_method == "sli":
             mixing = Mixing(np.arange(size) ^ 1, rng.uniform(0.5, 1, size))
             view = mixing.apply(x[part])
         own_weights = None if weights is None else weights[part]
@@ -58,7 +61,7 @@ def scores(head, x):
     return head.layer(x) @ head.solver.solution.beta
 
 
-@pytest.mark.parametrize("method", ["plain", "cr", "sli"])
+@pytest.mark.parametrize("method", ["plain", "cr", "sli", "plain cr sli"])
 def test_int8_gives_the_float32_head_and_goes_on_learning(monkeypatch, method):
     (x, labels), (unseen, more_labels) = draw(ROWS), draw(500, seed=1)
     weights = np.random.default_rng(0).uniform(0.2, 3, ROWS)
@@ -125,6 +128,18 @@ def test_rows_that_round_badly_are_summed_in_float32(monkeypatch, first, precisi
     monkeypatch.setattr(summing, "int8_is_fast", lambda: False)
     exact, _ = fitted(x, labels, weights=weights)
     assert_allclose(scores(head, x[:500]), scores(exact, x[:500]), atol=0.015 if first else 1e-3)
+
+
+def test_one_spike_that_coarsens_its_neighbours_rounding_is_noticed():
+    rng = np.random.default_rng(0)
+    x = (2 + rng.standard_normal((3000, 2048))).astype(np.float32)
+    precisions = []
+    for height in (0, 1e4):
+        x[5::200, 0] += height
+        fit = Fit(Head.create(2048, HeadSettings(hidden=1024)))
+        fit.add(Examples(x, ["a"] * len(x)), calibrate=False)
+        precisions.append(fit.precision)
+    assert precisions == [FASTEST, "float32"]
 
 
 def test_the_sample_is_the_same_in_any_order_and_joins_an_items_views():
