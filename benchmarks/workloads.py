@@ -63,7 +63,12 @@ class Workloads:
         bundle = Bundle.load(path)
         assert bundle.backbone
         if not (out := self.work / f"float32-{bundle.id}").exists():
-            plain = {"precision": "float32", "ranges": None, "agreement": None}
+            plain = {
+                "precision": "float32",
+                "ranges": None,
+                "agreement": None,
+                "overflow_free": False,
+            }
             spec = bundle.backbone.spec.model_copy(update=plain)
             graph = shutil.copyfile(bundle.backbone.float32_path, self.work / spec.file)
             backbone = Backbone(spec, graph)

@@ -9,6 +9,7 @@ import numpy as np
 
 from models.arrays import Array
 from models.hidden import HiddenLayer, unit_length
+from models.int8_weights import round_weight
 from models.runtime import int8_overflows, onnx_session
 
 HEADER = '<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> kernel '
@@ -19,15 +20,14 @@ PROJECT = """(uint8[N, F] q, float step, uint8 zero, float[D] offsets) => (float
     z = com.microsoft.MatMulIntegerToFloat(q, weights, step, steps, zero, "", offsets)
 }"""
 TRANSPOSE = "(uint8[N, A] q) => (uint8[A, N] transposed) { transposed = Transpose(q) }"
-MULTIPLY = """(uint8[A, N] transposed, int8[N, B] q) => (int32[A, B] product)
-    <uint8 middle = {128}> {
+MULTIPLY = """(uint8[A, N] transposed, int8[N, B] q) => (int32[A, B] product) {
     product = MatMulInteger(transposed, q, middle)
 }"""
 
 
-def int8_is_fast() -> bool:
+def has_int8_kernels() -> bool:
     """Fitting on vectors needs no extra, so ONNX Runtime may be missing."""
-    return all(map(find_spec, ("onnx", "onnxruntime"))) and not int8_overflows()
+    return all(map(find_spec, ("onnx", "onnxruntime")))
 
 
 class Inputs(NamedTuple):
@@ -44,7 +44,11 @@ class Inputs(NamedTuple):
 
 class Int8Kernels:
     def __init__(self, layer: HiddenLayer, spans: Sequence[slice]) -> None:
-        self._round, self._transpose, self._multiply = map(_session, (ROUND, TRANSPOSE, MULTIPLY))
+        # The range of `multiply`'s inputs is this many steps. Two products of 180·90 fit 16 bits.
+        self.levels = 180 if int8_overflows() else 255
+        self.middle = (self.levels + 1) // 2
+        self._round, self._transpose = _session(ROUND), _session(TRANSPOSE)
+        self._multiply = _session(MULTIPLY, middle=np.array(self.middle, np.uint8))
         self._nodes = {span.start: _Nodes.within(span, layer) for span in spans}
 
     def inputs(self, x: Array, centre: Array, offsets: Array) -> Inputs:
@@ -62,7 +66,7 @@ class Int8Kernels:
 
     def transposed(self, q: Array) -> Array:
         """As the left side of `multiply`, which is fast only if that side is unsigned."""
-        return self._transpose.run(None, {"q": q.view(np.uint8) ^ 128})[0]
+        return self._transpose.run(None, {"q": q.view(np.uint8) + self.middle})[0]
 
     def multiply(self, transposed: Array, q: Array) -> Array:
         return self._multiply.run(None, {"transposed": transposed, "q": q})[0]
@@ -79,8 +83,8 @@ class _Nodes(HiddenLayer):
             return None
         which = slice(max(span.start - layer.features, 0), span.stop - layer.features)
         exact = layer.weights[:, which]
-        steps = abs(exact).max(axis=0) / 127
-        session = _session(PROJECT, weights=np.rint(exact / steps).astype(np.int8), steps=steps)
+        levels, steps = round_weight(exact.T)
+        session = _session(PROJECT, weights=levels.T, steps=steps)
         return cls(layer.settings, exact, layer.biases[which], which, session)
 
     def project(self, x: Inputs) -> Array:
@@ -93,4 +97,4 @@ def _session(graph: str, **constants: Array) -> Any:
 
     model = parser.parse_model(HEADER + graph)
     model.graph.initializer.extend(map(numpy_helper.from_array, constants.values(), constants))
-    return onnx_session(model.SerializeToString())
+    return onnx_session(model.SerializeToString(), overflow_free=True)

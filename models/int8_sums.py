@@ -1,6 +1,6 @@
 """K and R for a large offline fit, from rows that are rounded to 8 bits.
 
-Integer products are some three times as fast as float32's, and exact. So the result is the true K
+Integer products are two to three times as fast as float32's, and exact. So the result is the true K
 and R of slightly jittered rows, and the jitter acts as a trace of extra ridge.
 """
 
@@ -103,8 +103,9 @@ class Int8Summer:
             lows.append(h.min(axis=0))
             highs.append(h.max(axis=0))
         low = np.min(lows, axis=0)
-        steps = np.maximum(np.max(highs, axis=0) - low, 1e-6) / 255
-        centres, products = low + 128 * steps, np.zeros((blocks[0].y.shape[1], len(steps)))
+        steps = np.maximum(np.max(highs, axis=0) - low, 1e-6) / self._kernels.levels
+        centres = low + self._kernels.middle * steps
+        products = np.zeros((blocks[0].y.shape[1], len(steps)))
         q, top = np.empty((sum(map(len, strips)), len(steps)), np.int8), 0
         for block, h in zip(blocks, strips, strict=True):
             h -= centres

@@ -74,14 +74,20 @@ def load_runtime(
     backbone: Backbone, device: str = "cpu", threads: int = 1, alone: bool = False
 ) -> Runtime:
     """`alone` promises that nothing else wants the cores while this runtime is running."""
-    path = backbone.path if device == "cpu" else backbone.float32_path
-    if backbone.spec.file == ONNX_FILE:
-        return Runtime(backbone.spec, device, _load_onnx(path, device, threads, alone))
-    return Runtime(backbone.spec, device, _load_torchscript(path, device, threads))
+    spec, path = backbone.spec, backbone.path if device == "cpu" else backbone.float32_path
+    if spec.file != ONNX_FILE:
+        return Runtime(spec, device, _load_torchscript(path, device, threads))
+    session = onnx_session(path, device, threads, alone, spec.overflow_free)
+    name = session.get_inputs()[0].name
+    return Runtime(spec, device, lambda pixels: session.run(None, {name: pixels}))
 
 
 def onnx_session(
-    model: Path | bytes, device: str = "cpu", threads: int = 1, alone: bool = False
+    model: Path | bytes,
+    device: str = "cpu",
+    threads: int = 1,
+    alone: bool = False,
+    overflow_free: bool = False,
 ) -> Any:
     import onnxruntime
 
@@ -91,7 +97,7 @@ def onnx_session(
     # Spinning threads wake sooner, but hold cores that decoding and BLAS may need.
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(alone)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if int8_overflows():
+    if not overflow_free and int8_overflows():
         options.add_session_config_entry("session.x64quantprecision", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device == "cuda":
@@ -127,7 +133,7 @@ def torchscript_module(path: Path, device: str = "cpu") -> Any:
 
 @cache
 def int8_overflows() -> bool:
-    """Without VNNI, x86 sums pairs of products in 16 bits, and needs slower, exact kernels."""
+    """Without VNNI, x86 sums pairs of products in 16 bits, so large weights need slower kernels."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -135,12 +141,6 @@ def int8_overflows() -> bool:
     session = onnxruntime.InferenceSession(OVERFLOW_PROBE, options, ["CPUExecutionProvider"])
     largest = {"x": np.full((1, 4), 255, np.uint8), "w": np.full((4, 1), 127, np.int8)}
     return session.run(None, largest)[0].item() != 4 * 255 * 127
-
-
-def _load_onnx(path: Path, device: str, threads: int, alone: bool) -> Forward:
-    session = onnx_session(path, device, threads, alone)
-    name = session.get_inputs()[0].name
-    return lambda pixels: session.run(None, {name: pixels})
 
 
 def _load_torchscript(path: Path, device: str, threads: int) -> Forward:

@@ -9,7 +9,7 @@ from array_api_compat import to_device
 from models.arrays import Array, DeviceArray, library_of
 from models.classes import Classes
 from models.hidden import HiddenLayer, unit_length
-from models.int8_kernels import int8_is_fast
+from models.int8_kernels import has_int8_kernels
 from models.int8_sums import Int8Summer
 from models.lesson import CHUNK_ROWS, Lesson, Part, in_groups
 from models.rows import Rows
@@ -64,7 +64,7 @@ class Summer:
 
     @cached_property
     def _int8(self) -> Int8Summer | None:
-        return Int8Summer(self._layer) if int8_is_fast() else None
+        return Int8Summer(self._layer) if has_int8_kernels() else None
 
     def _flush(self, classes: Classes, keep_rest: bool) -> None:
         xp, extra = self._xp, len(classes.ids) - len(self._sums.mass)

@@ -19,3 +19,11 @@ def onnx_file(folder, signature, body, opset=17, **shapes):
 
 def random_weight(shape):
     return np.random.default_rng(shape).normal(0, 0.2, shape).astype(np.float32)
+
+
+def largest_pair(levels):
+    """Of int8 weights (outputs, channels, ...): the most that a kernel can add up in 16 bits."""
+    rows = np.moveaxis(levels, 1, -1).reshape(len(levels), -1).astype(int)
+    if levels.shape[1] % 2:
+        return 2 * abs(rows).max()
+    return abs(rows[:, ::2] + rows[:, 1::2]).max()

@@ -12,7 +12,7 @@ from models.examples import Examples
 from models.fitting import Fit
 from models.head import Head
 from models.holdout import Holdout
-from models.int8_kernels import int8_is_fast
+from models.int8_kernels import Int8Kernels
 from models.memory import SAMPLE_SIZE
 from models.panels import product_panels
 from models.rows import Mixing
@@ -21,7 +21,6 @@ from models.tuner import FLOAT32_CONDITION
 
 FEATURES, CLASSES, ROWS = 96, 8, 6000
 WIDE = HeadSettings(hidden=1000, ridge=0.3)
-FASTEST = "int8" if int8_is_fast() else "float32"
 
 
 @pytest.fixture(autouse=True)
@@ -66,8 +65,8 @@ def test_int8_gives_the_float32_head_and_goes_on_learning(monkeypatch, method):
     (x, labels), (unseen, more_labels) = draw(ROWS), draw(500, seed=1)
     weights = np.random.default_rng(0).uniform(0.2, 3, ROWS)
     rough, precision = fitted(x, labels, method=method, weights=weights)
-    assert precision == FASTEST
-    monkeypatch.setattr(summing, "int8_is_fast", lambda: False)
+    assert precision == "int8"
+    monkeypatch.setattr(summing, "has_int8_kernels", lambda: False)
     exact, precision = fitted(x, labels, method=method, weights=weights)
     assert precision == "float32"
     assert rough.counts == exact.counts
@@ -77,21 +76,33 @@ def test_int8_gives_the_float32_head_and_goes_on_learning(monkeypatch, method):
     assert_allclose(scores(rough, x[:500]), scores(exact, x[:500]), atol=0.015)
 
 
+@pytest.mark.parametrize("cpu", ["this one", "without VNNI"])
 @pytest.mark.parametrize("activation", ["leaky_relu", "sigmoid", "rbf"])
 @pytest.mark.parametrize(("features", "hidden"), [(256, 800), (600, 500), (1100, 0)])
-def test_int8_sums_match_wherever_the_features_end_among_the_panels(features, hidden, activation):
+def test_int8_sums_match_wherever_the_features_end_among_the_panels(
+    monkeypatch, features, hidden, activation, cpu
+):
+    if cpu == "without VNNI":
+        monkeypatch.setattr("models.int8_kernels.int8_overflows", lambda: True)
     rng = np.random.default_rng(0)
     x, kinds = rng.standard_normal((3000, features), np.float32), rng.integers(3, size=3000)
     fit = Fit(Head.create(features, HeadSettings(hidden=hidden, activation=activation)))
     fit.add(Examples(x, kinds.astype(str).tolist()), calibrate=False)
     head = fit.finish()
-    assert fit.precision == FASTEST
+    assert fit.precision == "int8"
     h, sums = head.layer.precise(x), head.solver.labeled
     spread = h.var(axis=0).max() * len(h)
     for panel, exact in zip(sums.gram, product_panels(h, h), strict=True):
         assert_allclose(panel, exact, atol=0.01 * spread, rtol=2e-3)
     y = kinds[:, None] == np.array(head.classes, int)
     assert_allclose(sums.cross, h.T @ y, atol=0.05 * spread**0.5, rtol=2e-3)
+
+
+def test_the_largest_products_are_exact_on_this_cpu():
+    kernels = Int8Kernels(Head.create(FEATURES, WIDE).layer, [])
+    ends = np.array([0, kernels.levels]) - kernels.middle
+    q = np.tile(ends, (64, 8)).astype(np.int8)
+    assert_array_equal(kernels.multiply(kernels.transposed(q), q), q.T.astype(int) @ q)
 
 
 def test_the_number_of_cores_does_not_change_the_sums(monkeypatch):
@@ -116,7 +127,7 @@ def test_small_fits_small_ridges_and_the_papers_head_are_not_rounded(rows, setti
     assert fitted(*draw(rows), settings)[1] == precision
 
 
-@pytest.mark.parametrize(("first", "precision"), [(0, "float32"), (4000, FASTEST)])
+@pytest.mark.parametrize(("first", "precision"), [(0, "float32"), (4000, "int8")])
 def test_rows_that_round_badly_are_summed_in_float32(monkeypatch, first, precision):
     x, labels = draw(ROWS)
     weights = np.ones(ROWS)
@@ -125,7 +136,7 @@ def test_rows_that_round_badly_are_summed_in_float32(monkeypatch, first, precisi
     head, used = fitted(x, labels, weights=weights)
     assert used == precision
     assert head.solver.mass.sum() == pytest.approx(weights.sum(), rel=1e-5)
-    monkeypatch.setattr(summing, "int8_is_fast", lambda: False)
+    monkeypatch.setattr(summing, "has_int8_kernels", lambda: False)
     exact, _ = fitted(x, labels, weights=weights)
     assert_allclose(scores(head, x[:500]), scores(exact, x[:500]), atol=0.015 if first else 1e-3)
 
@@ -139,7 +150,7 @@ def test_one_spike_that_coarsens_its_neighbours_rounding_is_noticed():
         fit = Fit(Head.create(2048, HeadSettings(hidden=1024)))
         fit.add(Examples(x, ["a"] * len(x)), calibrate=False)
         precisions.append(fit.precision)
-    assert precisions == [FASTEST, "float32"]
+    assert precisions == ["int8", "float32"]
 
 
 def test_the_sample_is_the_same_in_any_order_and_joins_an_items_views():

@@ -1,10 +1,14 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 
 from models import runtime
 from models.runtime import Outputs, load_runtime
-from tests.onnx_files import onnx_file, random_weight
+from tests.onnx_files import largest_pair, onnx_file, random_weight
+from training.graphs import Graph
 from training.int8.agreement import agrees, compare
 from training.int8.choice import try_int8
 from training.pretrained import prepare_backbone
@@ -44,7 +48,6 @@ def operators(backbone):
     return [node.op_type for node in onnx.load(backbone.path).graph.node]
 
 
-@pytest.mark.parametrize("overflows", [None, True], ids=["this CPU", "no VNNI"])
 @pytest.mark.parametrize(
     ("network", "given", "operator"),
     [
@@ -53,11 +56,7 @@ def operators(backbone):
         (convnext, None, "DynamicQuantizeMatMul"),
     ],
 )
-def test_int8_agrees_and_ignores_its_batch(
-    tmp_path, monkeypatch, network, given, operator, overflows
-):
-    if overflows:
-        monkeypatch.setattr(runtime, "int8_overflows", lambda: True)
+def test_int8_agrees_and_ignores_its_batch(tmp_path, network, given, operator):
     original = network(tmp_path)
     exact, original_bytes = load_runtime(original).run(UNSEEN), original.path.read_bytes()
     backbone = try_int8(original, given)
@@ -67,6 +66,50 @@ def test_int8_agrees_and_ignores_its_batch(
     fast = load_runtime(backbone)
     assert compare(exact, fast.run(UNSEEN), "given").centred_similarity > 0.99
     np.testing.assert_equal(fast.run(UNSEEN[:1]).features[0], fast.run(UNSEEN).features[0])
+
+
+def alike(folder, channels, group):
+    """Bright pixels give its second layer large inputs, and all its weights are large too."""
+    body = f"a = Conv(x, first, lift) b = Relu(a) y = Conv<group = {group}>(b, second) {POOL}"
+    shapes = {"first": (channels, 3, 3, 3), "second": (32, channels // group, 3, 3)}
+    weights = {name: 0.1 + random_weight(shape) / 20 for name, shape in shapes.items()}
+    weights["lift"] = np.full(channels, 7, np.float32)
+    file = onnx_file(folder, SIGNATURE, body, classifier=(32, 4), **weights)
+    return prepare_backbone(file, folder / "out")
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        *(partial(alike, channels=c, group=g) for c, g in [(16, 1), (6, 1), (5, 1), (32, 32)]),
+        convolutional,
+        convnext,
+    ],
+)
+def test_the_fast_kernels_are_exact_on_any_cpu(tmp_path, monkeypatch, network):
+    backbone = try_int8(network(tmp_path), GIVEN)
+    assert backbone.spec.overflow_free
+    weights = Graph(onnx.load(backbone.path)).constants.values()
+    levels = [w.T if w.ndim == 2 else w for w in weights if w.dtype == np.int8 and w.ndim > 1]
+    assert 120 < max(map(largest_pair, levels)) <= 128
+    pixels = np.concatenate([UNSEEN, np.full_like(UNSEEN[:1], 255)])
+    fast = load_runtime(backbone).run(pixels).features
+    monkeypatch.setattr(runtime, "int8_overflows", lambda: True)
+    careful = replace(backbone, spec=backbone.spec.model_copy(update={"overflow_free": False}))
+    np.testing.assert_allclose(fast, load_runtime(careful).run(pixels).features, atol=1e-5)
+
+
+def test_int8_layers_that_a_network_came_with_are_never_left_to_overflow(tmp_path):
+    body = """
+        y = Conv(x, first) p = GlobalAveragePool(y) f = Flatten(p)
+        full = QuantizeLinear(f, step, top) sums = MatMulInteger(full, own)
+        l = Cast<to = 1>(sums)"""
+    own = {"step": np.array(1e9, np.float32), "top": np.array(255, np.uint8)}
+    own |= {"own": np.full((32, 4), 127, np.int8), "first": (32, 3, 3, 3)}
+    original = prepare_backbone(onnx_file(tmp_path, SIGNATURE, body, **own), tmp_path / "out")
+    backbone = try_int8(original, GIVEN)
+    assert backbone.spec.precision == "int8" and not backbone.spec.overflow_free
+    assert (load_runtime(backbone).run(UNSEEN).logits == 32 * 255 * 127).all()
 
 
 def test_a_layer_that_rounds_badly_stays_in_float32(tmp_path):
@@ -97,7 +140,9 @@ def test_changed_labels_fail_the_check_even_if_the_features_agree():
 
 def test_a_gpu_gets_the_float32_graph(tmp_path, monkeypatch):
     backbone = try_int8(convnext(tmp_path), None)
-    opened = []
-    monkeypatch.setattr(runtime, "_load_onnx", lambda path, *settings: opened.append(path))
+    opened, on_cpu = [], runtime.onnx_session
+    monkeypatch.setattr(
+        runtime, "onnx_session", lambda path, *settings: opened.append(path) or on_cpu(path)
+    )
     assert load_runtime(backbone, "cuda").precision == "float32"
     assert opened == [backbone.float32_path]

@@ -1,5 +1,6 @@
 """Picks the int8 form that suits a network, and keeps it only if it agrees with float32."""
 
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -42,7 +43,9 @@ def try_int8(backbone: Backbone, pixels: np.ndarray | None) -> Backbone:
     if not linear and not (given and graph.layers("Conv")):
         return backbone
     ranges = "per_image" if linear else "calibrated"
-    spec = spec.model_copy(update={"precision": "int8", "ranges": ranges})
+    spec = spec.model_copy(
+        update={"precision": "int8", "ranges": ranges, "overflow_free": not _has_int8(graph)}
+    )
     shuffled = np.random.default_rng(0).permutation(pixels)
     sample, unseen = np.split(shuffled, [4 if linear else min(MAX_SAMPLE, len(pixels) // 2)])
     with TemporaryDirectory(dir=backbone.path.parent) as scratch:
@@ -77,6 +80,11 @@ def _load_graph(path: Path) -> Graph:
     model = onnx.load(path)
     old = any(item.domain == "" and item.version < MIN_OPSET for item in model.opset_import)
     return Graph(onnx.version_converter.convert_version(model, MIN_OPSET) if old else model)
+
+
+def _has_int8(graph: Graph) -> bool:
+    """A user's network may come with some layers in int8 already."""
+    return any(re.search("^Q|Quantize|Dequantize|Integer", node.op_type) for node in graph.nodes)
 
 
 def _is_mostly_linear(graph: Graph, image: np.ndarray) -> bool:

@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import NodeProto
 from onnxruntime import quantization
 
+from models.int8_weights import round_weight
 from training.graphs import Graph, attribute
 from training.int8.stem import rewrite_stem
-from training.int8.weights import round_rows
 
 QUANTIZED = ["Conv", "Add", "Relu", "Clip", "LeakyRelu", "MaxPool", "AveragePool", "Concat"]
 # Wider layers average their own rounding errors away, and their covariances are costly.
@@ -28,7 +28,10 @@ class _Feed(quantization.CalibrationDataReader):
 
 def quantize_convolutions(graph: Graph, pixels: np.ndarray, path: Path) -> None:
     rewrite_stem(graph, pixels[0])
-    _round_weights(graph, pixels)
+    grids = {
+        name: [{"axis": 0, "scale": np.array(step), "zero_point": np.array(0)} for step in steps]
+        for name, steps in _round_weights(graph, pixels).items()
+    }
     _clip_residual_branches(graph, pixels)
     # Its advice to pre-process the graph does not apply to ours.
     logging.disable(logging.WARNING)
@@ -39,14 +42,17 @@ def quantize_convolutions(graph: Graph, pixels: np.ndarray, path: Path) -> None:
             _Feed(graph.inputs[0].name, pixels),
             op_types_to_quantize=QUANTIZED,
             per_channel=True,
+            # Any other weights get 7 bits, so that they cannot overflow either.
+            reduce_range=True,
+            extra_options={"TensorQuantOverrides": grids},
             activation_type=quantization.QuantType.QUInt8,
         )
     finally:
         logging.disable(logging.NOTSET)
 
 
-def _round_weights(graph: Graph, pixels: np.ndarray) -> None:
-    """More carefully than the library would; it then finds them already on its grid."""
+def _round_weights(graph: Graph, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    """More carefully than the library would. Returns each weight's steps, by its name."""
     layers = [layer for layer in graph.layers("Conv") if graph.weight(layer, 1).ndim == 4]
     rng = np.random.default_rng(0)
     means, windows = [], []
@@ -54,10 +60,14 @@ def _round_weights(graph: Graph, pixels: np.ndarray) -> None:
         inputs = [(layer, values[layer.input[0]][0]) for layer in layers]
         means.append([planes.mean((1, 2)) for _, planes in inputs])
         windows.append([_windows(graph, layer, planes, rng) for layer, planes in inputs])
+    steps = {}
     for index, layer in enumerate(layers):
         seen = np.concatenate([image[index] for image in windows])
         covariance = np.atleast_2d(np.cov(seen.T)) if len(seen) else None
-        _round(graph, layer, np.mean([image[index] for image in means], 0), covariance)
+        mean = np.mean([image[index] for image in means], 0)
+        own_steps = _round(graph, layer, mean, covariance)
+        steps[layer.input[1]] = own_steps
+    return steps
 
 
 def _windows(
@@ -77,16 +87,17 @@ def _windows(
 
 def _round(
     graph: Graph, layer: NodeProto, input_mean: np.ndarray, covariance: np.ndarray | None
-) -> None:
+) -> np.ndarray:
     """Rounding a layer's weights shifts its mean output; the bias takes that back."""
     weight, bias = graph.weight(layer, 1), graph.weight(layer, 2)
-    levels, step = round_rows(weight.reshape(len(weight), -1), covariance)
-    rounded = (levels * step).reshape(weight.shape)
+    levels, steps = round_weight(weight, covariance)
+    rounded = levels * steps[:, None, None, None]
     groups = attribute(layer, "group", 1)
     lost = (weight - rounded).sum((2, 3)).reshape(groups, -1, weight.shape[1])
     shift = (lost * input_mean.reshape(groups, 1, -1)).sum(2).ravel()
     graph.set_weight(layer, 1, rounded)
     graph.set_weight(layer, 2, shift if bias is None else bias + shift)
+    return steps
 
 
 def _clip_residual_branches(graph: Graph, pixels: np.ndarray) -> None:

@@ -7,9 +7,9 @@ needed and nothing is ever clipped. The graph must therefore run one image at a 
 import numpy as np
 from onnx import NodeProto, helper
 
+from models.int8_weights import round_weight
 from training.graphs import Graph
 from training.int8.rewrites import patches_to_linear, scale_before_transposing
-from training.int8.weights import round_rows
 
 # A layer stays in float32 if rounding its input changes its output by more than this share.
 MAX_LAYER_ERROR = 0.15
@@ -80,8 +80,8 @@ def _replace(graph: Graph, layer: NodeProto) -> None:
             weight, bias = weight * operand, bias * operand
         graph.nodes.remove(node)
         output = node.output[0]
-    levels, step = round_rows(weight.T)
-    inputs = [layer.input[0], graph.constant(levels.T), graph.constant(step.ravel())]
+    levels, steps = round_weight(weight.T)
+    inputs = [layer.input[0], graph.constant(levels.T), graph.constant(steps)]
     inputs += ["", graph.constant(bias)]
     layer.CopyFrom(
         helper.make_node("DynamicQuantizeMatMul", inputs, [output], domain="com.microsoft")
