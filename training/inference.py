@@ -1,6 +1,7 @@
 """A network in training, run on pixels at the fastest precision that its device has."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from models.preprocessing import Preprocessing
 from training.distributed import rank, sum_over_ranks, world_size
 from training.pixel_store import PixelStore
 from training.sets import chunks
+from training.winograd import Winograd
 
 # Pixels in one forward pass: enough to fill a GPU, few enough to stay in a CPU's cache.
 PASS_PIXELS = {"cuda": 2**20, "cpu": 2**16}
@@ -49,9 +51,16 @@ class Runner(nn.Module):
         if change:
             images = change(images.contiguous())
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(self.device.type, self.precision, enabled=bool(self.precision)):
+        with self._arithmetic():
             features, logits = self.network(images)
         return features.float(), logits.float()
+
+    def _arithmetic(self) -> AbstractContextManager:
+        if self.precision:
+            return torch.autocast(self.device.type, self.precision)
+        # Wider vectors speed up plain convolutions, but not the copying that Winograd's need.
+        narrow = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        return Winograd() if narrow else nullcontext()
 
 
 @torch.no_grad()
