@@ -29,6 +29,11 @@ class Graph:
     def of_kind(self, *kinds: str) -> list[NodeProto]:
         return [node for node in self.nodes if node.op_type in kinds]
 
+    def kinds(self) -> set[str]:
+        """Every operator used, in branches and functions too."""
+        nodes = [*self.nodes, *(node for function in self._functions for node in function.node)]
+        return {inner.op_type for node in nodes for inner in _with_branches(node)}
+
     def layers(self, kind: str) -> list[NodeProto]:
         """The nodes of a kind whose second input is a float32 weight."""
         weights = {name for name, value in self.constants.items() if value.dtype == np.float32}
@@ -145,7 +150,11 @@ def attribute(node: NodeProto, name: str, default: Any) -> Any:
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:
-    yield from node.input
+    return (name for inner in _with_branches(node) for name in inner.input)
+
+
+def _with_branches(node: NodeProto) -> Iterator[NodeProto]:
+    yield node
     for item in node.attribute:
         for inner in item.g.node:
-            yield from _names_read(inner)
+            yield from _with_branches(inner)

@@ -99,15 +99,30 @@ def test_the_fast_kernels_are_exact_on_any_cpu(tmp_path, monkeypatch, network):
     np.testing.assert_allclose(fast, load_runtime(careful).run(pixels).features, atol=1e-5)
 
 
-def test_int8_layers_that_a_network_came_with_are_never_left_to_overflow(tmp_path):
-    body = """
+@pytest.mark.parametrize("place", ["the graph", "a branch", "a function"])
+def test_int8_layers_that_a_network_came_with_are_never_left_to_overflow(tmp_path, place):
+    layers = "full = QuantizeLinear(f, step, top) s = MatMulInteger(full, own)"
+    inner = f"<int8[32, 4] inner = {{{', '.join(['127'] * 128)}}}>"
+    branch = f"g () => (int32[n, 4] s) {inner} {{ {layers.replace('own', 'inner')} }}"
+    middle = {
+        "the graph": f"{layers} sums = Identity(s)",
+        "a branch": f"""most = ReduceMax<keepdims = 0>(f) which = Less(most, step)
+            sums = If<then_branch = {branch}, else_branch = {branch}>(which)""",
+        "a function": "sums = mine.Head(f, step, top, own)",
+    }[place]
+    body = f"""
         y = Conv(x, first) p = GlobalAveragePool(y) f = Flatten(p)
-        full = QuantizeLinear(f, step, top) sums = MatMulInteger(full, own)
-        l = Cast<to = 1>(sums)"""
+        {middle} l = Cast<to = 1>(sums)"""
     own = {"step": np.array(1e9, np.float32), "top": np.array(255, np.uint8)}
     own |= {"own": np.full((32, 4), 127, np.int8), "first": (32, 3, 3, 3)}
-    original = prepare_backbone(onnx_file(tmp_path, SIGNATURE, body, **own), tmp_path / "out")
-    backbone = try_int8(original, GIVEN)
+    file = onnx_file(tmp_path, SIGNATURE, body, **own)
+    if place == "a function":
+        model, header = onnx.load(file), '<domain: "mine", opset_import: ["": 17]>'
+        text = f"{header} Head (f, step, top, own) => (s) {{ {layers} }}"
+        model.functions.append(onnx.parser.parse_function(text))
+        model.opset_import.append(onnx.helper.make_opsetid("mine", 1))
+        onnx.save(model, file)
+    backbone = try_int8(prepare_backbone(file, tmp_path / "out"), GIVEN)
     assert backbone.spec.precision == "int8" and not backbone.spec.overflow_free
     assert (load_runtime(backbone).run(UNSEEN).logits == 32 * 255 * 127).all()
 

@@ -84,7 +84,7 @@ def _load_graph(path: Path) -> Graph:
 
 def _has_int8(graph: Graph) -> bool:
     """A user's network may come with some layers in int8 already."""
-    return any(re.search("^Q|Quantize|Dequantize|Integer", node.op_type) for node in graph.nodes)
+    return any(re.search("^Q|Quantize|Dequantize|Integer", kind) for kind in graph.kinds())
 
 
 def _is_mostly_linear(graph: Graph, image: np.ndarray) -> bool:
