@@ -4,7 +4,6 @@ python -m benchmarks.precision BUNDLE... --data CALTECH_101
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +22,13 @@ from training.sets import ImageSet
 FOLDS = 3
 
 
+def float32_original(backbone: Backbone) -> Backbone:
+    plain = {"precision": "float32", "ranges": None, "agreement": None, "overflow_free": False}
+    return Backbone(backbone.spec.model_copy(update=plain), backbone.float32_path)
+
+
 def both_precisions(backbone: Backbone, images: ImageSet) -> list[Outputs]:
-    original = replace(
-        backbone,
-        spec=backbone.spec.model_copy(update={"precision": "float32"}),
-        path=backbone.float32_path,
-    )
+    original = float32_original(backbone)
     pixels = images.pixels(range(len(images)), backbone.spec.preprocessing)
     return [
         load_runtime(each, threads=available_cores()).run(pixels) for each in (original, backbone)

@@ -15,6 +15,7 @@ import orjson
 from PIL import Image
 
 from benchmarks.load import Load
+from benchmarks.precision import float32_original
 from elmserve.home import default_bundle
 from models.backbone import Backbone
 from models.bundle import Bundle
@@ -63,15 +64,9 @@ class Workloads:
         bundle = Bundle.load(path)
         assert bundle.backbone
         if not (out := self.work / f"float32-{bundle.id}").exists():
-            plain = {
-                "precision": "float32",
-                "ranges": None,
-                "agreement": None,
-                "overflow_free": False,
-            }
-            spec = bundle.backbone.spec.model_copy(update=plain)
-            graph = shutil.copyfile(bundle.backbone.float32_path, self.work / spec.file)
-            backbone = Backbone(spec, graph)
+            original = float32_original(bundle.backbone)
+            graph = shutil.copyfile(original.path, self.work / original.spec.file)
+            backbone = Backbone(original.spec, graph)
             Bundle(bundle.head, bundle.rectifier, backbone).save(out)
         return out
 
