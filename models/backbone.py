@@ -45,7 +45,7 @@ class BackboneSpec(BaseModel, frozen=True, extra="forbid"):
     # Int8 activations have calibrated ranges, or take them from each image.
     ranges: Literal["calibrated", "per_image"] | None = None
     agreement: Agreement | None = None
-    # Whether every int8 weight was rounded as `models.int8_weights` does.
+    # Whether every int8 weight keeps to the bound in `models.int8_weights`.
     overflow_free: bool = False
     # Set for a graph that takes only this many images at a time.
     fixed_batch: int | None = Field(default=None, ge=1)

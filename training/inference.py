@@ -58,7 +58,7 @@ class Runner(nn.Module):
     def _arithmetic(self) -> AbstractContextManager:
         if self.precision:
             return torch.autocast(self.device.type, self.precision)
-        # Wider vectors speed up plain convolutions, but not the copying that Winograd's need.
+        # Winograd's copying may eat its gain with wider vectors, where it has not been timed.
         narrow = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
         return Winograd() if narrow else nullcontext()
 
