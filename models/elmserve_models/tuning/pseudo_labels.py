@@ -62,7 +62,8 @@ def pseudo_labels(head: Head, tuning: Tuning, sample: Sample, inputs: Array) -> 
     head = replace(head, solver=solver, recall=Recall()).with_tuning(tuning)
     columns, link = predicted_columns(head, inputs), None
     if len(familiar := np.flatnonzero(columns != NO_LABEL)) and not head.settings.paper:
-        balance = _has_the_labels_mix(len(head.classes), sample, inputs)
+        # Foreign rows lie far from each other too, and would make any mix look like the labels'.
+        balance = _has_the_labels_mix(len(head.classes), sample, inputs[familiar])
         columns[familiar], link = _refined(head, inputs[familiar], balance)
     return PseudoLabels(columns, link)
 
@@ -106,11 +107,15 @@ def _refined(head: Head, inputs: Array, balance: bool) -> PseudoLabels:
     )
 
 
-def _likely_mix(counts: Array, probabilities: Array) -> Array:
+def trust_in_answers(counts: Array) -> float:
     """People label classes evenly even where they are not even. So the more labels there are, the
     more the head's own answers are trusted for the mix, and the less the labels' counts."""
+    return float(np.interp(counts.mean(), TRUSTED_LABELS, (0, 1)))
+
+
+def _likely_mix(counts: Array, probabilities: Array) -> Array:
     answered = np.bincount(probabilities.argmax(axis=1), minlength=len(counts)) + 1
-    trust = np.interp(counts.mean(), TRUSTED_LABELS, (0, 1))
+    trust = trust_in_answers(counts)
     mix = counts ** (1 - trust) * answered**trust
     return mix / mix.sum()
 

@@ -83,6 +83,19 @@ def test_even_labels_do_not_force_an_uneven_pool_to_be_even(monkeypatch):
     assert accuracy(unlabeled(head, x[pool]), x[pool], y[pool]) >= accuracy(head, x[pool], y[pool])
 
 
+def test_foreign_rows_do_not_change_what_an_uneven_pool_teaches():
+    x, y = clusters(2000, classes=4, noise=1.2)
+    pool = x[[row for row in range(40, 2000) if row % 4 == 0 or row % 64 < 4]]
+    fit = Fit(Head.create(64, SMALL))
+    fit.add(Examples(x[:40], y[:40]))
+    head = fit.finish()
+    noise = np.random.default_rng(1).standard_normal((500, 64), np.float32)
+    foreign = noise[head.predict(noise).novelty > 0.5]
+    clean, mixed = (learn_unlabeled(head, rows).predict(x) for rows in (pool, np.r_[pool, foreign]))
+    assert len(foreign) > 300
+    np.testing.assert_allclose(mixed.probabilities, clean.probabilities, atol=1e-4)
+
+
 def test_true_labels_outvote_earlier_pseudo_labels():
     swapped = np.where(Y == "0", "1", np.where(Y == "1", "0", Y))
     head = taught(X[:40], Y[:40]).teach(Examples(X[40:3000], swapped[40:3000], pseudo=True))
