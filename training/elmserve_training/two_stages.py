@@ -28,7 +28,6 @@ from elmserve_training.recipe import Recipe
 
 CHECKED_IMAGES = 64
 TEMPERED_IMAGES = 256
-RIDGE_SHARE = 1 / 4  # of the usual one, which would blur what the many light rows add
 # Relative; bfloat16 on a GPU stays below it.
 MAX_FEATURE_ERROR = 0.03
 
@@ -97,11 +96,11 @@ def train_heads(
     if wins and bundle.head and trained.frozen_accuracy is not None:
         sample = shuffled(pool, recipe.seed)[:TEMPERED_IMAGES]
         _, features = stage.encoder.features(data, sample, "Calibrating")
-        bundle = replace(bundle, head=_tuned_blind(bundle.head, features, trained.frozen_accuracy))
+        bundle = replace(bundle, head=_tempered(bundle.head, features, trained.frozen_accuracy))
     return bundle
 
 
-def _tuned_blind(head: Head, features: np.ndarray, frozen_accuracy: float) -> Head:
+def _tempered(head: Head, features: np.ndarray, frozen_accuracy: float) -> Head:
     """No label is left to tune on. `features` are those of unlabeled images that it has learned."""
 
     def softened(factor: float) -> Head:
@@ -111,8 +110,6 @@ def _tuned_blind(head: Head, features: np.ndarray, frozen_accuracy: float) -> He
     def confidence(factor: float) -> float:
         return softened(factor).predict(features, with_novelty=False).probabilities.max(1).mean()
 
-    ridge = RIDGE_SHARE * head.tuning.ridge
-    head = head.with_tuning(head.tuning.model_copy(update={"ridge": ridge})).solved()
     return softened(earned_factor(confidence, np.geomspace(0.1, 1, 12), frozen_accuracy))
 
 

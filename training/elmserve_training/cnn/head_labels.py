@@ -7,19 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from elmserve_models.head.classes import LABELED
 from elmserve_models.head.head import Head
 from elmserve_models.head.settings import HeadSettings
 from elmserve_models.inputs.examples import Examples
 from elmserve_models.offline.fitting import Fit
-from elmserve_models.offline.pseudo import learn_unlabeled
-from elmserve_models.tuning.pseudo_labels import NO_LABEL, predicted_columns
+from elmserve_models.tuning.pseudo_labels import NO_LABEL, predicted_columns, trust_in_answers
 from elmserve_training.cnn.pseudo_labels import nearest
 from elmserve_training.data.datasets import UNLABELED
 
 FOREIGN = UNLABELED - 1
 LINEAR = HeadSettings(method="plain", hidden=0)
-NEIGHBOURS_SHARE = 0.5
-SPREADING_STEPS = 5
+SHARE_ROUNDS = 10
+NEIGHBOURS_SHARE = 0.75
+SPREADING_STEPS = 20
 
 
 class HeadLabeler:
@@ -46,10 +47,14 @@ class HeadLabeler:
             # By Laplace's rule, so that a few right answers do not make it certain.
             right = (head.accuracy or 0) * head.tuning.samples
             self.first_accuracy = torch.tensor((right + 1) / (head.tuning.samples + 2))
-        answers = learn_unlabeled(head, unlabeled).predict(unlabeled, with_novelty=False)
-        guesses = torch.zeros(len(rows), self.classes)
-        guesses[:, classes.tolist()] = torch.tensor(answers.probabilities, dtype=torch.float32)
-        return self._spread(guesses.to(features.device), normalize(features)).clamp(min=1e-12).log()
+        answers = head.predict(unlabeled, with_novelty=False).probabilities
+        guesses, familiar = torch.zeros(len(rows), self.classes), self.familiar(rows).numpy()
+        if familiar.any():
+            answers[familiar] = _with_their_own_shares(head, answers[familiar])
+        guesses[:, classes.tolist()] = torch.tensor(answers, dtype=torch.float32)
+        guesses, linked = guesses.to(features.device), np.r_[[True] * len(labeled), familiar]
+        guesses[familiar] = self._spread(guesses[familiar], normalize(features[linked]))
+        return guesses.clamp(min=1e-12).log()
 
     def familiar(self, rows: np.ndarray) -> Tensor:
         return self.first[rows] != FOREIGN
@@ -69,12 +74,27 @@ class HeadLabeler:
         )
 
     def _spread(self, guesses: Tensor, points: Tensor) -> Tensor:
-        """Over the graph of nearest neighbours, in which true labels stay as they are."""
+        """Both ways along each link to a nearest neighbour. True labels stay as they are."""
         truth = one_hot(torch.from_numpy(self.labels), self.classes).to(guesses)
         cosines, positions = nearest(normalize(points - points.mean(0)), self.neighbours + 1)
-        others = np.s_[len(truth) :, 1:]  # An image is its own nearest.
-        weights, spread = normalize(cosines[others].clamp(min=0) ** 3, p=1), guesses
+        others = np.s_[:, 1:]  # An image is its own nearest.
+        weights, positions = cosines[others].clamp(min=0)[..., None] ** 3, positions[others]
+        spread = guesses
         for _ in range(SPREADING_STEPS):
-            theirs = torch.cat([truth, spread])[positions[others]]
-            spread = guesses.lerp(torch.einsum("nk,nkc->nc", weights, theirs), NEIGHBOURS_SHARE)
+            votes = torch.cat([truth, spread])
+            given = (weights * votes[:, None]).flatten(0, 1)
+            theirs = (weights * votes[positions]).sum(1).index_add(0, positions.flatten(), given)
+            spread = guesses.lerp(normalize(theirs[len(truth) :], p=1), NEIGHBOURS_SHARE)
         return normalize(spread, p=1)
+
+
+def _with_their_own_shares(head: Head, answers: np.ndarray) -> np.ndarray:
+    """Saerens et al.'s EM. Without it, a common class's errors swamp a rare class's own images."""
+
+    def scaled(ratios: np.ndarray) -> np.ndarray:
+        return answers * ratios / (answers @ ratios)[:, None]
+
+    ratios = np.ones(len(head.classes))
+    for _ in range(SHARE_ROUNDS):
+        ratios = scaled(ratios).mean(axis=0) / np.exp(head.class_bias)
+    return scaled(ratios ** trust_in_answers(head.class_table.tally[LABELED]))
