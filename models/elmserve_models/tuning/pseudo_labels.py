@@ -25,6 +25,8 @@ NO_LABEL = -1
 MAX_NOVELTY = 0.5  # a row more novel than this gets no pseudo label
 ROUNDS = 8
 COMPARED_ROWS = 6000
+# About 0.53 for rows of one kind, since the loneliest unlabeled ones have been left out as novel.
+MOST_LONELIER = 0.6
 TRUSTED_LABELS = (4, 16)  # a class
 # Pseudo labels confirm each other, so only about this share of the confidence they add is earned.
 EARNED_SHARE = 0.5
@@ -160,4 +162,4 @@ def _has_the_labels_mix(classes: int, sample: Sample, inputs: Array) -> bool:
     labeled = closeness(unit_length(sample.features))
     lonelier = np.mean(labeled[:, None] < closeness(probes))
     error = math.sqrt((1 / len(labeled) + 1 / len(probes)) / 12)
-    return bool(lonelier + error < 0.57)
+    return bool(lonelier + error < MOST_LONELIER)
