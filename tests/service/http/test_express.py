@@ -162,6 +162,8 @@ def test_it_keeps_the_guards(bundle, tmp_path):
             (request(target="/rectify2"), 404),
             (request(ROW, "content-encoding: gzip"), 400),
             (request(ROW, "content-length: 2"), 400),
+            (request(ROW, "host: localhost"), 400),
+            (request().replace(b"host: localhost\r\n", b""), 400),
             (request(ROW, "transfer-encoding: chunked"), 400),
         ):
             assert (await (await lane.connect()).ask(packet))[0] == status
