@@ -18,7 +18,7 @@ class StoreUnavailableError(UserError):
 
 
 class StoreUnwritableError(StoreUnavailableError):
-    """It answers reads, but is full or read-only."""
+    """It can be reached, but is full or read-only."""
 
 
 class LockTimeoutError(StoreUnavailableError):

@@ -14,6 +14,12 @@ from elmserve_models.errors import UserError
 from elmserve_service.state.errors import StoreUnavailableError, StoreUnwritableError
 from elmserve_service.state.stores import redis_store
 from elmserve_service.state.stores.protocol import Known
+from elmserve_service.state.stores.redis_failover import (
+    ABSENT_KEY,
+    GuardedClient,
+    RoleGuard,
+    demoted,
+)
 from elmserve_service.state.stores.redis_probe import RedisProbe
 from elmserve_service.state.stores.redis_store import RedisStore
 
@@ -27,16 +33,16 @@ class Clients(NamedTuple):
     probe: RedisProbe
 
     @classmethod
-    def of(cls, url: str) -> Self:
-        probe = RedisProbe(url, protocol=2, socket_timeout=TIMEOUT)
-        return cls(_connect(url, TIMEOUT), _connect(url, BULK_TIMEOUT), probe)
+    def of(cls, url: str, guard: RoleGuard) -> Self:
+        probe = RedisProbe(url, guard, protocol=2, socket_timeout=TIMEOUT)
+        return cls(_connect(url, guard, TIMEOUT), _connect(url, guard, BULK_TIMEOUT), probe)
 
 
 class RedisDatabase:
     def __init__(self, url: str) -> None:
         self.name = _without_secrets(url)
-        self._url = url
-        self._clients = Clients.of(url)
+        self._url, self._guard = url, RoleGuard()
+        self._clients = Clients.of(url, self._guard)
         self._hung = False
         self._renewals: dict[str, Callable[[], object]] = {}
         self._closed = threading.Event()
@@ -57,7 +63,7 @@ class RedisDatabase:
 
     def check_writable(self) -> None:
         # Redis vets it as a write, and then writes nothing, since there is no such key.
-        self.call(lambda client: client.set("elmserve:{probe}:absent", "", xx=True))
+        self.call(lambda client: client.set(ABSENT_KEY, "", xx=True))
 
     def settle(self) -> None:
         """Nothing to do: Redis looks after its own files."""
@@ -75,10 +81,10 @@ class RedisDatabase:
             try:
                 return command(self._clients.bulk if bulk else self._clients.usual)
             except redis.ResponseError as error:
-                if not _demoted(error):
+                if not demoted(error):
                     raise
                 # After a failover, every open connection still leads to the former primary.
-                stale, self._clients = self._clients, Clients.of(self._url)
+                stale, self._clients = self._clients, Clients.of(self._url, self._guard)
                 stale.probe.close()
                 return command(self._clients.bulk if bulk else self._clients.usual)
         except redis.RedisError as error:
@@ -133,17 +139,12 @@ def _warnings(client: redis.Redis) -> list[str]:
     return found
 
 
-def _demoted(error: redis.ResponseError) -> bool:
-    kinds = (redis.ReadOnlyError, redis.exceptions.MasterDownError)
-    return isinstance(error, kinds) or "READONLY" in str(error) or "UNBLOCKED" in str(error)
-
-
 def _diagnosis(error: redis.RedisError) -> str:
     if isinstance(error, redis.AuthenticationError):
         return "refused the login: check the user and password in the store URL"
     if isinstance(error, redis.OutOfMemoryError):
         return "is out of memory: raise its maxmemory, then try again"
-    if isinstance(error, redis.ResponseError) and _demoted(error):
+    if demoted(error):
         return "is a read-only replica: point the address at the primary, then try again"
     cause = str(error).rstrip(".")
     if isinstance(error, redis.ConnectionError | redis.TimeoutError):
@@ -151,11 +152,11 @@ def _diagnosis(error: redis.RedisError) -> str:
     return f"refused a command ({cause}): see its log, then try again"
 
 
-def _connect(url: str, timeout: float) -> redis.Redis:
+def _connect(url: str, guard: RoleGuard, timeout: float) -> redis.Redis:
     # One repeat gets past a connection that a restart broke. Every command here is safe to repeat.
     retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
-    return redis.Redis.from_url(
-        url, protocol=2, socket_timeout=timeout, socket_connect_timeout=TIMEOUT, retry=retry
+    return GuardedClient(
+        url, guard, protocol=2, socket_timeout=timeout, socket_connect_timeout=TIMEOUT, retry=retry
     )
 
 

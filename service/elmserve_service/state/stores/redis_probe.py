@@ -6,12 +6,15 @@ from typing import Any
 import redis
 from redis.asyncio.connection import AbstractConnection, ConnectionPool
 
+from elmserve_service.state.stores.redis_failover import ROLE_TEST, RoleGuard
+
 # Half a second in all. Waiting in slices keeps a stall of our own loop from counting as Redis's.
 WAIT_SLICES = (0.1,) * 5
 
 
 class RedisProbe:
-    def __init__(self, url: str, **options: Any) -> None:
+    def __init__(self, url: str, guard: RoleGuard, **options: Any) -> None:
+        self._guard = guard
         self._pool = ConnectionPool.from_url(url, **options)
         self._idle: list[AbstractConnection] = []
         self._overdue: set[asyncio.Task[bytes | None]] = set()
@@ -46,16 +49,26 @@ class RedisProbe:
             while True:
                 reused = connection.is_connected
                 try:
-                    await connection.send_command(*command)
-                    return await connection.read_response() or b""
+                    return await self._exchange(connection, command) or b""
                 except redis.TimeoutError:
                     await connection.disconnect(nowait=True)
                 except redis.RedisError, OSError:
                     await connection.disconnect(nowait=True)
-                    if not reused:  # An old connection may only have outlived a restart.
+                    if (
+                        not reused
+                    ):  # An old connection may only have outlived a restart or a failover.
                         return None
         finally:
             self._idle.append(connection)
+
+    async def _exchange(self, connection: AbstractConnection, command: tuple[str, ...]) -> Any:
+        await connection.send_packed_command(connection.pack_commands([ROLE_TEST, command]))
+        try:
+            role_test = await connection.read_response()
+        except redis.ResponseError as error:
+            role_test = error
+        self._guard.check(role_test)
+        return await connection.read_response()
 
     async def _disconnect(self) -> None:
         for question in self._overdue:
