@@ -17,7 +17,7 @@ from elmserve_service.examples.inbox import MOST_CAPTURED
 from tests.processes import Server
 
 TAUGHT = 40
-# More than the inbox holds, since an item that is there already costs less.
+# More than the inbox holds, so that trimming is timed too.
 ITEMS = 2 * MOST_CAPTURED
 
 

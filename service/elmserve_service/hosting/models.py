@@ -100,9 +100,9 @@ class Models:
 
     def keep(self, model: HostedModel, arrivals: Sequence[Arrival]) -> None:
         """An inbox is trimmed while its model is whole, which a cold one must be now and then."""
-        Inbox(model.blobs).keep(arrivals)
+        (whole.learner.inbox if (whole := model.whole) else Inbox(model.blobs)).keep(arrivals)
         # By chance, since a count would be lost whenever the model leaves the memory.
-        if not model.whole and random.random() < len(arrivals) / KEPT_BETWEEN_TRIMS:
+        if not whole and random.random() < len(arrivals) / KEPT_BETWEEN_TRIMS:
             self.chores.note(model.record)
 
     def refuse_if_halted(self) -> None:

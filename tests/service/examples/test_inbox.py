@@ -133,3 +133,35 @@ def test_captured_items_make_way_and_asked_ones_never_do(client, monkeypatch):
         ok(client.post("/predict", content=image))["predictions"][0]["id"] for image in IMAGES[3:]
     ]
     eventually(lambda: {own["id"] for own in waiting(client)} == {*asked, *live[-2:]})
+
+
+def test_an_item_that_is_kept_again_stays_as_it_was(bundle, tmp_path, store_url):
+    with (
+        serving(bundle, tmp_path / "a", store=store_url) as first,
+        serving(bundle, tmp_path / "b", store=store_url) as second,
+    ):
+        ok(first.post("/predict?keep=true&source=door", content=IMAGES[0]))
+        before = waiting(second)
+        ok(second.post("/predict?keep=true&source=gate", content=IMAGES[0]))
+        assert waiting(second) == waiting(first) == before
+        assert first.get(f"/examples/{before[0]['id']}/image").is_success
+
+
+def test_a_captured_item_that_is_then_asked_for_never_makes_way(client, monkeypatch):
+    monkeypatch.setattr(inbox, "MOST_CAPTURED", 1)
+    teach(client)
+    ok(client.patch("/model", json={"inbox": "all"}))
+    ok(client.post("/predict", content=IMAGES[0]))
+    assert len(waiting(client)) == 1
+    (asked,) = keep(client, IMAGES[:1])
+    live = [
+        ok(client.post("/predict", content=image))["predictions"][0]["id"] for image in IMAGES[:3]
+    ]
+    eventually(lambda: {own["id"] for own in waiting(client)} == {asked, live[-1]})
+
+
+def test_repeats_take_no_room(client, monkeypatch):
+    monkeypatch.setattr(inbox, "MOST_ASKED", 3)
+    for images in (IMAGES[:2], IMAGES[:2], IMAGES[2:3], IMAGES[:3]):
+        keep(client, images)
+    assert len(waiting(client)) == 3

@@ -108,8 +108,23 @@ def test_an_inbox_item_leaves_no_byte(start, store_url, bundle):
         learner.inbox.keep(items[first : first + 20])
     wanted = [trace for item in items[::2] for trace in (item.id.encode(), item.picture[:PIECE])]
     assert left_in(raw.everything(), wanted)
+    # SQLite leaves a name behind only now and then, so the search below would seldom show it.
+    assert left_in("".join(learner.blobs.aside.names("")).encode(), wanted) == []
     for first in range(0, len(items), 100):
         learner.erase(Filter(id=[item.id for item in items[first : first + 100 : 2]]))
+    eventually(lambda: not left_in(raw.everything(), wanted), 20)
+
+
+def test_an_inbox_item_that_two_workers_kept_leaves_no_byte(start, store_url, bundle):
+    workers, raw = [start(store_url, idle=True) for _ in "ab"], RawStore(store_url, bundle.id)
+    pictures = [np.random.default_rng(seed).bytes(400) for seed in range(2)]
+    for worker, picture in zip(workers, pictures, strict=True):
+        worker.inbox.keep([Arrival("twice", np.ones(8), "none", picture, None, None, True, False)])
+    wanted = [picture[:PIECE] for picture in pictures]
+    assert left_in(raw.everything(), wanted) == wanted
+
+    workers[0].erase("twice")
+    start(store_url)
     eventually(lambda: not left_in(raw.everything(), wanted), 20)
 
 
