@@ -62,7 +62,7 @@ test: install
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers auto
 	$(BIN)/lint-imports
 
 # Installs the wheel and the git URL, each in an environment of its own, and runs them.
