@@ -104,8 +104,7 @@ def _tempered(head: Head, features: np.ndarray, frozen_accuracy: float) -> Head:
     """No label is left to tune on. `features` are those of unlabeled images that it has learned."""
 
     def softened(factor: float) -> Head:
-        link = tuple(factor * weight for weight in head.tuning.link)
-        return head.with_tuning(head.tuning.model_copy(update={"link": link})).solved()
+        return head.with_tuning(head.tuning.softened(factor)).solved()
 
     def confidence(factor: float) -> float:
         return softened(factor).predict(features, with_novelty=False).probabilities.max(1).mean()

@@ -32,7 +32,7 @@ from elmserve_models.tuning.calibration import (
     softmax,
 )
 from elmserve_models.tuning.result import Tuning, Validation
-from elmserve_models.tuning.sample import Sample
+from elmserve_models.tuning.sample import Sample, folds_of
 
 TRUSTED = 0.5  # names that keep this much of the backbone's own sharpness are believed in full
 LINK_BESIDE_NAMES = 0.3  # what is left of the usual link beside such names
@@ -117,8 +117,7 @@ class NamePrior:
         """The names have seen no label, so every label is a test of them, even a class's first."""
         records, features = sample.records, sample.features
         columns, corrections = classes.columns(sample.labels.tolist()), records["suspect"]
-        folds = np.where(records["group"], records["group"], records["key"])
-        _, fold, sizes = np.unique(folds, return_inverse=True, return_counts=True)
+        _, fold, sizes = np.unique(folds_of(records), return_inverse=True, return_counts=True)
         weights = 0.5 ** records["halvings"] / sizes[fold]
         logits = unit_length(features) @ self.texts
 

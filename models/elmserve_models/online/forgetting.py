@@ -16,7 +16,7 @@ from elmserve_models.online.records import Kind
 from elmserve_models.online.samples import latest_of_each_class
 from elmserve_models.tuning.policy import Policy
 from elmserve_models.tuning.result import ChangePoint, Fades, Tuning
-from elmserve_models.tuning.sample import SAMPLE_SIZE, Sample
+from elmserve_models.tuning.sample import SAMPLE_SIZE, Sample, folds_of
 from elmserve_models.tuning.verdicts import evidence_of_drop, verdicts_since
 
 # Log Bayes factors. A steady stream passes x about once in e^x labels, or less often.
@@ -220,12 +220,8 @@ def _by_age(model: OnlineHead, half_life: int) -> Fades:
 
 
 def _first_of_each_group(records: Array) -> Array:
-    return np.unique(_folds(records), return_index=True)[1]
+    return np.unique(folds_of(records), return_index=True)[1]
 
 
 def _starts_a_burst(records: Array) -> Array:
-    return np.diff(_folds(records), prepend=0) != 0
-
-
-def _folds(records: Array) -> Array:
-    return np.where(records["group"], records["group"], records["key"])
+    return np.diff(folds_of(records), prepend=0) != 0

@@ -74,10 +74,12 @@ def latest_of_each_class(
     classes = np.where(suspect, RETIRED, model.layout.columns(distinct.tolist())[places])
     order = np.lexsort((-serials, classes))
     age_in_class = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    chosen = np.sort(order[np.lexsort((-serials[order], age_in_class))[:size]])
+    turns = np.lexsort((-serials[order], age_in_class))
+    chosen = np.sort(order[turns[:size]])
     own = rows[chosen[chosen >= len(base)] - len(base)]
-    groups = table["group"]
-    mates = np.setdiff1d(rows[np.isin(groups[rows], groups[own][groups[own] != 0])], own)
+    groups = table["group"][own]
+    in_those_groups = np.isin(table["group"][rows], groups[groups != 0])
+    mates = np.setdiff1d(rows[in_those_groups], own)
     own = np.concatenate([own, mates[-size:]])
     own = own[np.argsort(table["serial"][own])]
     sample = base.take(chosen[chosen < len(base)]) + sample_of(model, own, read)

@@ -12,7 +12,7 @@ from elmserve_models.head.hidden import HiddenLayer
 from elmserve_models.head.scores import familiarity
 from elmserve_models.ridge.inverse import Inverse
 from elmserve_models.ridge.solver import Ridge
-from elmserve_models.tuning.sample import Sample
+from elmserve_models.tuning.sample import Sample, folds_of
 
 BATCH_ROWS = 256  # they stay in the cache
 
@@ -55,13 +55,12 @@ class Holdout:
         self.latest[self.item_of_record] = np.arange(len(records))
         self.labels = columns[self.latest, 0]
         self.queries = first[self.latest]
-        fold_of_item = np.where(records["group"], records["group"], records["key"])[self.latest]
-        self.folds = fold_of_item
+        self.folds = folds_of(records)[self.latest]
         members: dict[int, list[int]] = defaultdict(list)
         places: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for item, fold in enumerate(fold_of_item.tolist()):
+        for item, fold in enumerate(self.folds.tolist()):
             members[fold].append(item)
-        for record, fold in enumerate(fold_of_item[self.item_of_record].tolist()):
+        for record, fold in enumerate(self.folds[self.item_of_record].tolist()):
             places[fold] += [(record, side) for side in range(1 if views[record] == 1 else 2)]
         alike: dict[tuple[int, int], list[int]] = defaultdict(list)
         for fold, own in members.items():

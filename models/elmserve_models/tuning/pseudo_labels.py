@@ -126,15 +126,11 @@ def _tempered(head: Head, inputs: Array, before: Array, after: Array) -> tuple[f
     """The head's link, softened until the scores `after` keep only the earned confidence."""
 
     def confidence(scores: Array, factor: float = 1.0) -> float:
-        link = tuple(factor * term for term in head.tuning.link)
-        tuning, rows = (
-            head.tuning.model_copy(update={"link": link}),
-            np.s_[:: len(scores) // COMPARED_ROWS + 1],
-        )
+        tuning, rows = head.tuning.softened(factor), np.s_[:: len(scores) // COMPARED_ROWS + 1]
         return head.probabilities(tuning, inputs[rows], scores[rows]).max(axis=1).mean()
 
     factor = earned_factor(partial(confidence, after), np.linspace(0.5, 1, 6), confidence(before))
-    return tuple(factor * term for term in head.tuning.link)
+    return head.tuning.softened(factor).link
 
 
 def earned_factor(confidence: Callable[[float], float], factors: Array, before: float) -> float:

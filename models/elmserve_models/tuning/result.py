@@ -72,6 +72,10 @@ class Tuning(BaseModel):
         """What holds for the same labels on any features, and so survives a retuning."""
         return Tuning(policy=self.policy, changes=self.changes, fades=self.fades)
 
+    def softened(self, factor: float) -> Tuning:
+        """The same answers, with less confidence if `factor` is under 1."""
+        return self.model_copy(update={"link": tuple(factor * term for term in self.link)})
+
     @property
     def present(self) -> int:
         """The serial from which the labels agree with each other."""

@@ -31,6 +31,11 @@ RECORD = np.dtype(
 )
 
 
+def folds_of(records: Array) -> Array:
+    """Equal for records that are held out together: those of a group, or else of one item."""
+    return np.where(records["group"], records["group"], records["key"])
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     records: Array = field(default_factory=lambda: np.empty(0, RECORD))
@@ -49,7 +54,8 @@ class Sample:
         records["labels"] = lesson.label_ids[pairs]
         records["weights"] = lesson.weights[pairs] * ~lesson.pseudo[pairs]
         mixture = np.where(np.eye(2, dtype=bool), shares[:, :, None], 1 - shares[:, :, None])
-        records["targets"] = mixture * lesson.targets.max(axis=1)[pairs][:, None, :]
+        peaks = lesson.targets.max(axis=1)[pairs]
+        records["targets"] = mixture * peaks[:, None, :]
         records["was_right"] = UNJUDGED
         views = lesson.features if lesson.second_view is None else lesson.second_view
         vectors = tuple(
