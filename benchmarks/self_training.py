@@ -15,7 +15,11 @@ import numpy as np
 
 from benchmarks.markdown import print_header, print_row
 from benchmarks.recipe_runs import elmserve
+from elmserve import Client
+from elmserve.home import default_bundle
 from elmserve_training.data.load import find_images
+from elmserve_training.evaluate.evaluation import Answers
+from tests.processes import Server
 
 SKEW = 0.5  # each class keeps this share of the images that the one before it keeps
 FOREIGN_SHARE = 0.3
@@ -42,24 +46,58 @@ def draw(images: list[Path], args: argparse.Namespace, seed: int) -> tuple[list[
     return labeled, pool[: args.pool - len(foreign)] + foreign
 
 
-def compare(images: list[Path], args: argparse.Namespace, seed: int) -> list[float]:
-    labeled, pool = draw(images[args.test :], args, seed)
-    figures = []
-    with tempfile.TemporaryDirectory() as scratch:
-        test = write_list(Path(scratch, "scored.csv"), images[: args.test], [])
-        for name, unlabeled, options in (("alone", [], []), ("self", pool, ["--self-train"])):
-            data, out = (
-                write_list(Path(scratch, f"{name}.csv"), labeled, unlabeled),
-                Path(scratch, name),
-            )
-            start = time.perf_counter()
-            said = elmserve(
-                "train", data, "--out", out, "--seed", seed, "--device", args.device, *options
-            )
-            seconds = time.perf_counter() - start
-            scores = json.loads(elmserve("evaluate", out, test, "--json"))["heads"]["elm"]
-            figures += [100 * scores["accuracy"], 100 * scores["calibration_error"]]
-    return [*figures, figures[2] - figures[0], seconds, "Kept the self-trained" in said]
+class Trial:
+    """One seed's labels, pool and test images. Each comparison gives a row of the table."""
+
+    def __init__(
+        self, images: list[Path], args: argparse.Namespace, seed: int, scratch: Path
+    ) -> None:
+        self.labeled, self.pool = draw(images[args.test :], args, seed)
+        self.test, self.scratch = images[: args.test], scratch
+        self.options = "--seed", seed, "--device", args.device
+
+    def offline(self) -> list[float]:
+        test = write_list(self.scratch / "scored.csv", self.test, [])
+
+        def scores(bundle: Path) -> list[float]:
+            head = json.loads(elmserve("evaluate", bundle, test, "--json"))["heads"]["elm"]
+            return [100 * head["accuracy"], 100 * head["calibration_error"]]
+
+        alone, tuned = self.scratch / "alone", self.scratch / "tuned"
+        labels = write_list(self.scratch / "labels.csv", self.labeled, [])
+        elmserve("train", labels, "--out", alone, *self.options)
+        run = self._self_train(write_list(self.scratch / "all.csv", self.labeled, self.pool), tuned)
+        return row(scores(alone), scores(tuned), run)
+
+    def live(self) -> list[float]:
+        """A served model, with the pool in its inbox, before and after pull, train and switch."""
+        home, pulled = self.scratch / "home", self.scratch / "pulled"
+        with Server(default_bundle(), home) as server, Client(server.url) as client:
+
+            def scores() -> list[float]:
+                replies = client.predict(self.test)
+                names = [image.parent.name for image in self.test], [own.label for own in replies]
+                classes, (truth, predicted) = np.unique(names, return_inverse=True)
+                confidence = np.array([own.confidence for own in replies])
+                answers = Answers(tuple(classes), truth, predicted, confidence)
+                return [100 * answers.accuracy, 100 * answers.calibration_error]
+
+            client.partial_fit(self.labeled, [image.parent.name for image in self.labeled])
+            client.predict(self.pool, keep=True)
+            before = scores()
+            elmserve("pull", "--url", server.url, "--out", pulled)
+            run = self._self_train(pulled, home / "bundles" / "tuned")
+            elmserve("switch", "tuned", "--url", server.url)
+            return row(before, scores(), run)
+
+    def _self_train(self, data: Path, out: Path) -> list[float]:
+        start = time.perf_counter()
+        said = elmserve("train", data, "--out", out, "--self-train", *self.options)
+        return [time.perf_counter() - start, "Kept the self-trained" in said]
+
+
+def row(before: list[float], after: list[float], run: list[float]) -> list[float]:
+    return [*before, *after, after[0] - before[0], *run]
 
 
 def main() -> None:
@@ -72,6 +110,7 @@ def main() -> None:
     add("--test", type=int, default=800)
     add("--unbalanced", action="store_true", help="halve each class's part of the pool in turn")
     add("--foreign", type=Path, help="other photos, to make up 30%% of the pool")
+    add("--live", action="store_true", help="score a served model, before and after a switch")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2])
     add("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
@@ -82,7 +121,9 @@ def main() -> None:
     print_header(args.photos.name, *titles, "Gain", "Seconds", "Network kept")
     rows = []
     for seed in args.seeds:
-        rows.append(compare(images, args, seed))
+        with tempfile.TemporaryDirectory() as scratch:
+            trial = Trial(images, args, seed, Path(scratch))
+            rows.append(trial.live() if args.live else trial.offline())
         print_row(f"Seed {seed}", *(f"{figure:.1f}" for figure in rows[-1]))
     print_row("Mean", *(f"{figure:.1f}" for figure in np.mean(rows, axis=0)))
 
