@@ -73,7 +73,7 @@ class Tuning(BaseModel):
         return Tuning(policy=self.policy, changes=self.changes, fades=self.fades)
 
     def softened(self, factor: float) -> Tuning:
-        """The same answers, with less confidence if `factor` is under 1."""
+        """With its link scaled, which gives less confidence if `factor` is under 1."""
         return self.model_copy(update={"link": tuple(factor * term for term in self.link)})
 
     @property

@@ -100,7 +100,10 @@ class Models:
 
     def keep(self, model: HostedModel, arrivals: Sequence[Arrival]) -> None:
         """An inbox is trimmed while its model is whole, which a cold one must be now and then."""
-        (whole.learner.inbox if (whole := model.whole) else Inbox(model.blobs)).keep(arrivals)
+        whole = model.whole
+        # The learner's has read the records already, which matters once the inbox is full.
+        inbox = whole.learner.inbox if whole else Inbox(model.blobs)
+        inbox.keep(arrivals)
         # By chance, since a count would be lost whenever the model leaves the memory.
         if not whole and random.random() < len(arrivals) / KEPT_BETWEEN_TRIMS:
             self.chores.note(model.record)

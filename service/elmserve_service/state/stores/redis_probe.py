@@ -54,9 +54,8 @@ class RedisProbe:
                     await connection.disconnect(nowait=True)
                 except redis.RedisError, OSError:
                     await connection.disconnect(nowait=True)
-                    if (
-                        not reused
-                    ):  # An old connection may only have outlived a restart or a failover.
+                    # An old connection may only have outlived a restart or a failover.
+                    if not reused:
                         return None
         finally:
             self._idle.append(connection)
